@@ -1,0 +1,3 @@
+from nightbridge.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Videos and captions to a feature store, and the store itself."""

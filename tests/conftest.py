@@ -1,0 +1,22 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of real data, which may not be redistributed and so lies outside the project."""
+    folder = os.environ.get("NIGHTBRIDGE_DATA")
+    if not folder or not Path(folder).is_dir():
+        pytest.skip("set NIGHTBRIDGE_DATA to the folder that holds msrvtt800, msrvtt, msvd and didemo")
+    return Path(folder).resolve()
+
+
+@pytest.fixture(autouse=True)
+def no_real_keys(monkeypatch):
+    monkeypatch.delenv("OPENAI_API_KEY", raising=False)
