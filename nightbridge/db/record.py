@@ -1,0 +1,143 @@
+"""Queries on a run's database."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, Executable, Row, Table, func, select
+
+from nightbridge.db import schema
+from nightbridge.db.connection import connect, is_current, migrate
+from nightbridge.db.folder import RunFolder
+from nightbridge.db.rows import FINISHED, Spend, Study, Trial
+from nightbridge.errors import InputError
+from nightbridge.files import inside, sha256
+
+T = schema.trials.c
+BEST_FIRST = (T.score.desc(), T.number)
+
+
+class Record:
+    """Each query is a short transaction of its own, so that no reader holds up the search."""
+
+    def __init__(self, folder: RunFolder, connection: Connection) -> None:
+        self.folder = folder
+        self.connection = connection
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        with nullcontext() if self.connection.in_transaction() else self.connection.begin():
+            yield
+
+    def fetch(self, query: Executable) -> Sequence[Row[Any]]:
+        with self.transaction():
+            return self.connection.execute(query).all()
+
+    def rows(self, table: Table, *where: ColumnElement[bool]) -> Sequence[Row[Any]]:
+        return self.fetch(select(table).where(*where).order_by(*table.primary_key))
+
+    def last(self, table: Table, *where: ColumnElement[bool]) -> Row[Any] | None:
+        order = [column.desc() for column in table.primary_key]
+        return next(iter(self.fetch(select(table).where(*where).order_by(*order).limit(1))), None)
+
+    @cached_property
+    def study(self) -> Study:
+        columns = [schema.study.c[name] for name in Study.__dataclass_fields__]
+        return Study(*self.fetch(select(*columns))[0])
+
+    def splits(self) -> dict[str, list[str]]:
+        return dict(self.fetch(select(schema.study.c.splits))[0].splits)
+
+    def trials(
+        self,
+        *where: ColumnElement[bool],
+        order: Sequence[Any] = (T.number,),
+        limit: int | None = None,
+        metrics: bool = True,
+    ) -> list[Trial]:
+        columns = [T[name] for name in Trial.__dataclass_fields__ if metrics or name != "metrics"]
+        return [Trial(*row) for row in self.fetch(select(*columns).where(*where).order_by(*order).limit(limit))]
+
+    def best(self, limit: int, *where: ColumnElement[bool]) -> list[Trial]:
+        return self.trials(T.status == "complete", *where, order=BEST_FIRST, limit=limit)
+
+    def trial(self, number: int) -> Trial:
+        if 0 <= number < 2**63 and (found := self.trials(T.number == number)):
+            return found[0]
+        raise InputError(f"{self.folder.path} has no trial {number}. `nightbridge leaderboard --all` lists them.")
+
+    def counts(self) -> dict[str, int]:
+        return {status: count for status, count in self.fetch(select(T.status, func.count()).group_by(T.status))}
+
+    def finished(self) -> int:
+        return sum(count for status, count in self.counts().items() if status in FINISHED)
+
+    def curve(self, trial: int) -> list[dict[str, Any]]:
+        rows = self.rows(schema.curves, schema.curves.c.trial == trial)
+        return [{"epoch": row.epoch, "loss": row.loss, "score": row.score} for row in rows]
+
+    def proposal(self, trial: Trial) -> Row[Any] | None:
+        return self.last(schema.proposals, schema.proposals.c.id == trial.proposal)
+
+    def elapsed(self) -> float:
+        """Seconds of the budget used, over every launch."""
+        return float(self.fetch(select(func.total(schema.launches.c.seconds)))[0][0])
+
+    def spend(self) -> Spend:
+        calls = schema.calls.c
+        totals = select(func.count(), func.total(calls.prompt_tokens + calls.completion_tokens), func.sum(calls.usd))
+        count, tokens, usd = self.fetch(totals)[0]
+        return Spend(count, int(tokens), usd)
+
+    def confirmation(self) -> Row[Any] | None:
+        """The latest cross-validation of the finalists, unless the search has gone on since."""
+        return self.last(schema.confirmations, schema.confirmations.c.trials_seen == self.finished())
+
+    def winner(self) -> Trial | None:
+        """The confirmed trial, or until there is one, the leader on validation."""
+        if confirmation := self.confirmation():
+            return self.trial(confirmation.trial)
+        return next(iter(self.best(1)), None)
+
+    def chosen(self, number: int | None = None) -> Trial:
+        """The winner, or the trial that the user names in its place."""
+        trial = self.winner() if number is None else self.trial(number)
+        if trial is None:
+            raise InputError(f"{self.folder.path} has no complete trial yet. `nightbridge status` says why.")
+        if trial.status != "complete":
+            raise InputError(f"Trial {trial.number} is {trial.status}, so it has no model. Choose a complete one.")
+        return trial
+
+    def verdict(self, trial: Trial) -> dict[str, Any] | None:
+        """The recorded verdict on this very trial. None means "not judged"."""
+        verdicts = schema.verdicts
+        row = self.last(verdicts, verdicts.c.trial == trial.number, verdicts.c.result.is_not(None))
+        return row.result if row else None
+
+    def audit(self, trial: Trial) -> dict[str, Any] | None:
+        row = self.last(schema.audits, schema.audits.c.trial == trial.number)
+        return row.result if row else None
+
+    def checkpoint(self, trial: int, kind: str = "best") -> bytes | None:
+        """A checkpoint's bytes, or None if it was not kept or is no longer what was written."""
+        row = self.last(schema.checkpoints, schema.checkpoints.c.trial == trial, schema.checkpoints.c.kind == kind)
+        if row is None:
+            return None
+        try:
+            content = inside(self.folder.path, row.path).read_bytes()
+        except FileNotFoundError:
+            return None
+        return content if sha256(content) == row.sha256 else None
+
+
+@contextmanager
+def read_run(path: Path | str) -> Iterator[Record]:
+    folder = RunFolder(path)
+    folder.require_run()
+    if not is_current(folder.database):
+        with folder.locked(), connect(folder.database, write=True) as connection:
+            migrate(connection)
+    with connect(folder.database, write=False) as connection:
+        yield Record(folder, connection)

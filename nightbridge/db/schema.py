@@ -1,0 +1,138 @@
+"""The tables of study.db, as docs/database.md describes them. Every change here needs a migration."""
+
+from typing import Any
+
+from sqlalchemy import JSON, Boolean, Column, Float, ForeignKey, Index, Integer, MetaData, Table, Text
+
+VERSION = "0001"
+metadata = MetaData()
+
+
+def _required(name: str, kind: Any) -> Column[Any]:
+    return Column(name, kind, nullable=False)
+
+
+def _trial(*, primary_key: bool = True) -> Column[int]:
+    return Column("trial", Integer, ForeignKey("trials.number"), primary_key=primary_key, nullable=False)
+
+
+study = Table(
+    "study",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    _required("created_at", Text),
+    _required("registration", JSON),
+    _required("splits", JSON),
+    _required("facts", JSON),
+    _required("settings", JSON),
+    _required("reference_scores", JSON),
+    Column("key_check", Text),
+)
+launches = Table(
+    "launches",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    _required("started_at", Text),
+    _required("seconds", Float),
+    _required("coordinator_seconds", Float),
+    _required("devices", JSON),
+    _required("versions", JSON),
+    Column("stop_reason", Text),
+    Column("stop_detail", Text),
+)
+calls = Table(
+    "calls",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    _required("started_at", Text),
+    _required("purpose", Text),
+    _required("status", Text),
+    _required("model", Text),
+    _required("progress", Float),
+    _required("prompt_tokens", Integer),
+    _required("completion_tokens", Integer),
+    Column("usd", Float),
+    Column("seconds", Float),
+    Column("error", Text),
+    _required("is_read", Boolean),
+    Column("reply", Text),
+    _required("prompt", Text),
+)
+proposals = Table(
+    "proposals",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("call", Integer, ForeignKey("calls.id")),
+    _required("source", Text),
+    _required("status", Text),
+    Column("config", JSON(none_as_null=True)),
+    Column("hypothesis", Text),
+    Column("predicted", Float),
+    Column("reason", Text),
+)
+trials = Table(
+    "trials",
+    metadata,
+    Column("number", Integer, primary_key=True, autoincrement=False),
+    _required("status", Text),
+    _required("arm", Text),
+    _required("source", Text),
+    Column("score", Float),
+    _required("seconds", Float),
+    _required("work", Float),
+    Column("clock", Float),
+    _required("seed", Integer),
+    _required("crashes", Integer),
+    Column("best_epoch", Integer),
+    Column("ended", Text),
+    Column("proposal", Integer, ForeignKey("proposals.id"), unique=True),
+    Column("error", Text),
+    _required("config", JSON),
+    _required("metrics", JSON),
+    Index("trials_by_score", "status", "score"),
+)
+curves = Table(
+    "curves",
+    metadata,
+    _trial(),
+    Column("epoch", Integer, primary_key=True),
+    Column("loss", Float),
+    _required("score", Float),
+)
+checkpoints = Table(
+    "checkpoints",
+    metadata,
+    _trial(),
+    _required("kind", Text),
+    _required("path", Text),
+    _required("sha256", Text),
+    _required("bytes", Integer),
+    _required("examples", JSON),
+)
+folds = Table(
+    "folds",
+    metadata,
+    _trial(),
+    Column("fold", Integer, primary_key=True),
+    _required("seconds", Float),
+    _required("hits", JSON),
+    _required("counts", JSON),
+)
+confirmations = Table(
+    "confirmations",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    _trial(primary_key=False),
+    _required("trials_seen", Integer),
+    _required("folds", Integer),
+    _required("finalists", JSON),
+)
+verdicts = Table(
+    "verdicts",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    _trial(primary_key=False),
+    _required("opened_at", Text),
+    Column("result", JSON(none_as_null=True)),
+)
+audits = Table("audits", metadata, _trial(), _required("result", JSON))
