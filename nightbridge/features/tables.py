@@ -1,5 +1,6 @@
 """The one reader of CSV and TSV files, as spreadsheets save them and people type them."""
 
+import codecs
 import csv
 import io
 import re
@@ -11,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from nightbridge.errors import InputError
-from nightbridge.text import one_line
+from nightbridge.text import one_line, spreadsheet_cell
 
 # The names that a column goes by, the likeliest first. Only columns that the caller asks for are renamed.
 ALIASES = {
@@ -39,7 +40,9 @@ _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 
 def read_text(path: Path) -> str:
     try:
-        return path.read_text(encoding="utf-8-sig")
+        with path.open("rb") as file:
+            wide = file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)  # a spreadsheet's "Unicode text"
+        return path.read_text(encoding="utf-16" if wide else "utf-8-sig")
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text (byte {error.start}). Save it as UTF-8.") from None
     except OSError as error:
@@ -163,3 +166,11 @@ def split_names(table: pd.DataFrame, path: Path) -> list[str]:
 def _place(table: pd.DataFrame, column: str, cell: str, path: Path) -> str:
     line = table.index[table[column] == cell][0]
     return f"{path}, {table.index.name or 'line'} {line}: {column} {one_line(cell, 40)!r}"
+
+
+def table_bytes(table: pd.DataFrame) -> bytes:
+    """A table of text as a CSV file that `read_table` reads back, and in which a spreadsheet runs nothing."""
+    content = io.StringIO()
+    rows = [list(table.columns), *table.to_numpy().tolist()]
+    csv.writer(content, lineterminator="\n").writerows(map(spreadsheet_cell, row) for row in rows)
+    return content.getvalue().encode()

@@ -1,0 +1,49 @@
+"""Where the encoders run, and in which arithmetic."""
+
+from dataclasses import dataclass
+
+import torch
+
+from nightbridge.errors import InputError
+
+PRECISIONS = ("auto", "float32", "bfloat16")
+
+
+@dataclass(frozen=True)
+class Arithmetic:
+    """Only matrix products are ever reduced to bfloat16. Residual sums, norms and positions stay in float32."""
+
+    device: torch.device
+    reduced: bool
+
+    @classmethod
+    def of(cls, device: str = "auto", precision: str = "auto") -> "Arithmetic":
+        """`auto` takes bfloat16 only where the hardware has it, since emulating it is slower than float32."""
+        if precision not in PRECISIONS:
+            raise InputError(f"There is no precision named {precision!r}. Choose from {', '.join(PRECISIONS)}.")
+        if device == "auto":
+            device = "cuda" if torch.cuda.is_available() else "cpu"
+        try:
+            place = torch.ones(1, device=device).device
+        except (RuntimeError, AssertionError, ImportError):
+            raise InputError(f"The device {device!r} is not available here. Use auto, cpu, cuda or cuda:N.") from None
+        if precision != "auto":
+            return cls(place, precision == "bfloat16")
+        if place.type == "cuda":
+            return cls(place, torch.cuda.is_bf16_supported(including_emulation=False))
+        return cls(place, place.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16")))
+
+    def __str__(self) -> str:
+        return f"{self.device} in {'bfloat16' if self.reduced else 'float32'}"
+
+    def place(self, model: torch.nn.Module) -> None:
+        """Move a model here. Its matrices are cast now, because autocast would cast them again on every call."""
+        if self.reduced:
+            for module in model.modules():
+                for name, parameter in module.named_parameters(recurse=False):
+                    if isinstance(module, torch.nn.Linear) or name.startswith("in_proj_"):
+                        parameter.data = parameter.data.bfloat16()
+        model.to(self.device).eval().requires_grad_(False)
+
+    def autocast(self) -> torch.autocast:
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.reduced)
