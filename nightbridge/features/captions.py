@@ -70,7 +70,7 @@ def _split_in_name(path: Path) -> str:
 
 def _checked(path: Path, rows: pd.DataFrame) -> pd.DataFrame:
     rows = rows.assign(**{name: "" for name in COLUMNS if name not in rows}).fillna("")
-    rows = rows.assign(**{name: rows[name].map({cell: clean(cell) for cell in rows[name].unique()}) for name in rows})
+    rows = rows.apply(lambda column: column.map({cell: clean(cell) for cell in column.unique()}))
     start, end = numbers(rows, "start", path), numbers(rows, "end", path)
     timed = ~(np.isnan(start) & np.isnan(end))
     for bad, problem in (

@@ -84,7 +84,7 @@ class Video:
                 stamps.append(stamp)
                 duration = float((frame.duration or 0) * stream.time_base)
                 if count := wanted.pop(index, 0):
-                    yield from [_upright(frame, stream)] * count
+                    yield from [_upright(frame)] * count
                 if self.exact and not wanted:
                     return
         if not stamps:
@@ -141,13 +141,9 @@ def _frames(container: Any, stream: Any) -> Iterator[av.VideoFrame]:
         raise BrokenVideo(f"it is damaged: {failed} of {packets - 1} packets cannot be decoded")
 
 
-def _upright(frame: av.VideoFrame, stream: Any) -> Image.Image:
-    """The frame as a player shows it: with square pixels, and turned as the camera recorded."""
-    stretch = float(stream.sample_aspect_ratio or 1)
-    width = max(1, round(frame.width * stretch)) if 0.02 < abs(stretch - 1) < 3 else frame.width
-    if max(width, frame.height) > MAX_ASPECT * min(width, frame.height):
-        raise BrokenVideo(f"its frames are {width} x {frame.height}; the limit is {MAX_ASPECT} to 1")
+def _upright(frame: av.VideoFrame) -> Image.Image:
+    """Turned as the camera recorded. Pixels count as square, as they do in the benchmarks' usual preparation."""
+    if max(frame.width, frame.height) > MAX_ASPECT * min(frame.width, frame.height):
+        raise BrokenVideo(f"its frames are {frame.width} x {frame.height}; the limit is {MAX_ASPECT} to 1")
     image = Image.fromarray(frame.to_ndarray(format="rgb24"))
-    if width != frame.width:
-        image = image.resize((width, frame.height))
     return image.rotate(frame.rotation, expand=True) if frame.rotation else image

@@ -108,7 +108,7 @@ def _match(given: Annotations, files: dict[str, Path], store: StoreWriter) -> tu
     had, name = store.benchmark.get("name"), given.benchmark.get("name")
     if name != had and len(given.rows) and (had or len(store.captions)):
         raise InputError(
-            f"{store.folder} holds {had or 'your own captions'}, and these files are {name or 'not its official ones'}. "
+            f"{store.folder} holds {had or 'your own captions'}; these files are {name or 'not its official ones'}. "
             "Choose a new output folder."
         )
     names = given.rows["video_id"].unique().tolist()

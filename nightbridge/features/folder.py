@@ -12,7 +12,7 @@ from nightbridge.features.captions import clean
 from nightbridge.files import sha256
 
 _EXTENSION = re.compile(
-    r"\.(mp4|m4v|mov|qt|avi|mkv|webm|gif|mpe?g|m2v|m2ts|mts|ts|vob|wmv|asf|flv|f4v|ogv|ogg|3gp|3g2|mxf|y4m|h26[45])$",
+    r"\.(mp4|m4v|mov|qt|avi|mkv|webm|gif|mpe?g|m2v|m2ts|mts|ts|vob|wmv|asf|flv|f4v|ogv|ogg|3gp|3g2|mxf|y4m|h26[45])?$",
     re.IGNORECASE,
 )
 _COMPANIONS = (".md", ".jsonl", ".ndjson", ".yaml", ".yml", ".npy", ".npz", ".db", ".ini", ".log", ".part", ".xlsx")

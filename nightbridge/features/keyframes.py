@@ -54,7 +54,7 @@ class Sampler:
             embeddings = np.array(video.read(candidates, self.embed))
             picked = pick(self.name, len(embeddings), k, embeddings=embeddings, coarse=self.coarse)
         else:
-            change = np.array(video.read(candidates, _changes))
+            change = np.array(video.read(candidates, pixel_changes))
             picked = pick(self.name, len(change), k, change=change)
         return lambda: candidates()[picked]
 
@@ -81,7 +81,8 @@ def _distinct(indices: np.ndarray, n: int, k: int) -> np.ndarray:
     return np.union1d(chosen, rest[spaced(len(rest), missing)])
 
 
-def _changes(images: Iterable[Image.Image]) -> Iterator[float]:
+def pixel_changes(images: Iterable[Image.Image]) -> Iterator[float]:
+    """How much each image differs from the one before it."""
     before = None
     for image in images:
         now = np.asarray(image.resize((64, 64), Image.Resampling.BOX), np.float32)

@@ -1,6 +1,5 @@
 """The one reader of CSV and TSV files, as spreadsheets save them and people type them."""
 
-import codecs
 import csv
 import io
 import re
@@ -40,9 +39,7 @@ _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 
 def read_text(path: Path) -> str:
     try:
-        with path.open("rb") as file:
-            wide = file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)  # a spreadsheet's "Unicode text"
-        return path.read_text(encoding="utf-16" if wide else "utf-8-sig")
+        return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text (byte {error.start}). Save it as UTF-8.") from None
     except OSError as error:
