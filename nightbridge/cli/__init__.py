@@ -8,7 +8,7 @@ import typer
 from nightbridge.errors import InputError
 from nightbridge.text import printable
 
-GROUPS = ("videos",)
+GROUPS = ("search", "reading", "models", "auditing", "videos")
 
 
 def build() -> typer.Typer:

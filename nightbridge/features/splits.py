@@ -1,13 +1,16 @@
 """Train, validation and test splits, cross-validation folds, and fingerprints of the rows that they hold."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from nightbridge.errors import InputError
-from nightbridge.features.store import Store
+from nightbridge.features.store import LABEL, Store, open_store
 
 SPLITS = ("train", "val", "test")
 MIN_VIDEOS = 10
@@ -59,7 +62,7 @@ def describe_splits(store: Store, splits: dict[str, list[str]], *, keep_given: b
     given = store.videos["split"].iloc[np.unique(store.captions["video"])].value_counts()
     if name and (not keep_given or any(split not in given for split in expected)):
         notes.append(f"Not the official splits of {name}: scores do not compare with published ones.")
-    elif short := [f"{s} has {len(splits[s])} of {n} videos" for s, n in expected.items() if len(splits[s]) < n]:
+    elif short := [f"{s} has {given[s]} of {n} videos" for s, n in expected.items() if given[s] < n]:
         notes.append(f"Incomplete {name} pool ({', '.join(short)}): scores do not compare with published ones.")
     if note := store.benchmark.get("note"):
         notes.append(str(note))
@@ -93,3 +96,34 @@ def fingerprint(part: Store, arrays: Iterable[str], columns: Iterable[str]) -> d
             digest.update(block.data)
         prints[f"{name}.npy"] = digest.hexdigest()[:16]
     return prints
+
+
+def fingerprints(
+    store: Store, splits: Mapping[str, list[str]], registration: Mapping[str, Any]
+) -> dict[str, dict[str, str]]:
+    """For each of these splits, the hashes of what a study reads."""
+    columns = [LABEL + name for name in registration["labels"]]
+    missing = [f"{name}.npy" for name in registration["arrays"] if name not in store.arrays]
+    missing += [f"the column {name.removeprefix(LABEL)}" for name in columns if name not in store.videos]
+    if missing:
+        raise InputError(f"{store.folder} lacks {' and '.join(missing)}, which the run was registered with.")
+    columns += ["seconds"] * (registration["task"] == "moments")
+    return {name: fingerprint(store.select(ids), registration["arrays"], columns) for name, ids in splits.items()}
+
+
+def open_splits(folder: Path | str, splits: Mapping[str, list[str]], registration: Mapping[str, Any]) -> Store:
+    """These splits' videos, one split after the other, with the registered arrays. Changed data is refused."""
+    store = open_store(folder)
+    changes = [
+        f"{file} in the {split} split (registered {registration['fingerprints'][split][file]}, now {digest})"
+        for split, prints in fingerprints(store, splits, registration).items()
+        for file, digest in prints.items()
+        if digest != registration["fingerprints"][split][file]
+    ]
+    if changes:
+        raise InputError(
+            f"The data in {folder} differs from what the run was registered with: {'; '.join(changes)}. "
+            "Name the original store with --features, or start a new run in another --dir."
+        )
+    store = replace(store, arrays={name: store.arrays[name] for name in registration["arrays"]})
+    return store.select([video for ids in splits.values() for video in ids])

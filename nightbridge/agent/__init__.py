@@ -1,0 +1,1 @@
+"""The search: its settings, its loop, the proposers, the workers and the verdict."""

@@ -1,0 +1,55 @@
+"""A store's candidate spans, and the candidate that each annotated caption counts as."""
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from nightbridge.errors import InputError
+from nightbridge.features.store import Store
+from nightbridge.measures.moments import Chunking, overlap
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """Every candidate of every video, video by video."""
+
+    video: np.ndarray
+    seconds: np.ndarray  # candidates x (start, end)
+    shares: np.ndarray  # the same as shares of the video's length
+    chunks: np.ndarray  # the same in chunks
+    first: np.ndarray  # for each video, its first candidate
+    count: np.ndarray
+
+
+def candidates_of(store: Store, chunking: Chunking) -> Candidates:
+    lengths = store.videos["seconds"].to_numpy(float)
+    if not (lengths > 0).all():
+        name = store.videos["video_id"].iloc[int((lengths > 0).argmin())]
+        raise InputError(f"{store.folder / 'videos.csv'}: moments need each video's `seconds`, and {name!r} has none.")
+    each = list(map(cache(chunking.spans), lengths))
+    count = np.array([len(spans) for spans in each])
+    video, seconds = np.repeat(np.arange(len(each)), count), np.concatenate(each)
+    shares = np.minimum(seconds / lengths[video, None], [1 - 1e-4, 1])  # a span past the end sees the last step
+    chunks = np.stack([seconds[:, 0] / chunking.chunk_seconds, seconds[:, 1] / chunking.chunk_seconds - 0.2], 1)
+    chunks = np.stack([np.round(chunks[:, 0]), np.ceil(chunks[:, 1])], 1).astype(int)
+    return Candidates(video, seconds, shares, chunks, np.cumsum(count) - count, count)
+
+
+def answers_of(store: Store, candidates: Candidates) -> np.ndarray:
+    """For each caption, the candidate that overlaps its span best."""
+    marked, answers = store.captions[["start", "end"]].to_numpy(float), np.zeros(len(store.captions), int)
+    for video, rows in store.captions.groupby("video").indices.items():
+        first = candidates.first[video]  # type: ignore[call-overload]
+        own = candidates.seconds[first : first + candidates.count[video]]  # type: ignore[call-overload]
+        with np.errstate(all="ignore"):
+            overlaps = overlap(marked[rows, None], own)
+        if not (usable := overlaps.max(1) > 0).all():
+            caption = store.captions.iloc[rows[usable.argmin()]]
+            raise InputError(
+                f"{store.folder / 'captions.csv'}: moments need a `start` before an `end`, in seconds and within the "
+                f"video. A caption of {store.videos['video_id'].iloc[caption['video']]!r}, which lasts "
+                f"{own.max():g} s, has start {caption['start']:g} and end {caption['end']:g}."
+            )
+        answers[rows] = first + overlaps.argmax(1)
+    return answers

@@ -1,0 +1,1 @@
+"""What may be tried: parameters, ranges and conditions, and what a configuration will cost."""

@@ -1,0 +1,1 @@
+"""One configuration and a feature store in; metrics and a checkpoint out."""

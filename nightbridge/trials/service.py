@@ -1,0 +1,103 @@
+"""What a worker does: it loads the features once, then answers jobs. Plain data goes in and comes out."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import torch
+
+from nightbridge.errors import InputError
+from nightbridge.features.splits import make_folds, open_splits
+from nightbridge.features.store import Store
+from nightbridge.text import one_line
+from nightbridge.trials.bench import Bench
+from nightbridge.trials.clips import Clips
+from nightbridge.trials.devices import open_device
+from nightbridge.trials.training import Limits, Training
+from nightbridge.trials.translator import to_bytes
+
+Message = dict[str, Any]
+
+
+class TrialService:
+    """It is given the training and validation videos alone, so no job can reach the test split."""
+
+    def __init__(self, store: Store | None = None) -> None:
+        """`store` holds those videos, in that order, where the worker cannot read the store's folder."""
+        self._store = store
+        self._fold: tuple[tuple[int, ...], Bench] | None = None
+
+    def handle(self, job: Mapping[str, Any]) -> Message:
+        """The answer to a job. One that fails has `error`, and `damaged` if this process must not be used again."""
+        began, arguments = time.perf_counter(), {name: value for name, value in job.items() if name != "kind"}
+        try:
+            answer = {"load": self.load, "references": self.references, "trial": self.trial, "fold": self.fold}[
+                job["kind"]
+            ](**arguments)
+        except (InputError, FloatingPointError) as error:
+            answer = {"error": str(error)}
+        except torch.linalg.LinAlgError as error:  # type: ignore[attr-defined]
+            answer = {"error": f"the closed form has no stable solution: {one_line(error)}"}
+        except Exception as error:
+            memory = isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error)
+            cause = "out of memory" if memory else type(error).__name__
+            answer = {"error": f"{cause}: {one_line(error, 400)}", "damaged": True}
+        return answer | {"seconds": time.perf_counter() - began}
+
+    def load(self, folder: str, splits: dict[str, list[str]], registration: dict[str, Any], device: str) -> Message:
+        torch.set_num_threads(1)  # workers side by side are faster than threads, and results repeat exactly
+        torch.set_flush_denormal(True)
+        store = self._store or open_splits(folder, splits, registration)
+        self._clips, self._registration = Clips(store, open_device(device)), registration
+        train = len(splits["train"])
+        self.bench = Bench(self._clips, registration, np.arange(train), np.arange(train, len(store.videos)))
+        on_gpu = self._clips.device.type == "cuda"
+        return {
+            "device": str(self._clips.device),
+            "cards": torch.cuda.device_count() if on_gpu else 0,
+            "memory": torch.cuda.mem_get_info()[1] if on_gpu else None,
+        }
+
+    def references(self) -> Message:
+        scores = self.bench.references()
+        return {"scores": {system: {name: t.value for name, t in found.items()} for system, found in scores.items()}}
+
+    def trial(
+        self,
+        config: dict[str, Any],
+        seed: int,
+        limits: dict[str, Any],
+        keep_above: float | None = None,
+        snapshot: bytes | None = None,
+    ) -> Message:
+        """Run until it ends, or until it pauses with a snapshot. Weights come back if it scores above `keep_above`."""
+        bench = self.bench
+        training = Training(config, seed, bench.examples, snapshot)
+        answer = asdict(training.run(Limits(**limits), bench.score))
+        if not answer["ended"]:
+            return answer | {"snapshot": training.snapshot()}
+        translator = training.translator
+        metrics = bench.metrics(translator)
+        score = metrics[bench.objective]
+        answer |= {
+            "metrics": metrics,
+            "curve": answer["curve"] or [{"epoch": answer["epoch"], "loss": None, "score": score}],
+        }
+        if answer["ended"] != "pruned" and (keep_above is None or score > keep_above):
+            answer["weights"] = to_bytes(translator.tensors())
+            answer["examples"] = bench.pool.shown_queries(*translator.embed(bench.pool.spans))
+        return answer
+
+    def fold(self, config: dict[str, Any], seed: int, epochs: int, fold: int, folds: int) -> Message:
+        """One fold of cross-validation over the training and validation videos; the tally is by group."""
+        groups = self._clips.store.videos["group"].to_numpy(str)
+        if not self._fold or self._fold[0] != (fold, folds):
+            held = make_folds(groups, folds, self._registration["seed"]) == fold
+            self._fold = None  # the last fold's memory goes first
+            bench = Bench(self._clips, self._registration, np.flatnonzero(~held), np.flatnonzero(held), (fold, folds))
+            self._fold = (fold, folds), bench
+        bench = self._fold[1]
+        tally = bench.tally(bench.fit(config, seed, epochs)).by(groups[bench.pool.videos])
+        return {"hits": tally.hits.tolist(), "counts": tally.counts.tolist()}

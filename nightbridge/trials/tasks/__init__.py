@@ -1,0 +1,1 @@
+"""A task brings its training examples and its measures, and nothing else."""
