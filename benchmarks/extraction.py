@@ -75,7 +75,7 @@ def compare_with_reference(store: Store, reference: Store) -> None:
             for rows in (ours.arrays[name][ours.rows(name)], whole)
         )
         scores = mine @ pool.T
-        own = scores[np.arange(len(mine)), same.rows(name)]
+        own = scores[np.arange(len(mine)), same.rows(name).copy()]
         nearest = int((own >= scores.amax(1) - 1e-5).sum())  # identical captions tie
         print(f"| {name} | {own.mean():.4f} | {own.min():.4f} | {nearest} of {len(own)} |")
 

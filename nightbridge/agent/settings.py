@@ -82,6 +82,13 @@ class Budget(Section):
     trial_time: Seconds | None = None  # for one trial; by default a share of `time`
 
 
+class Price(Section):
+    """Dollars for a million tokens."""
+
+    prompt: Annotated[float, Field(ge=0, le=1e6)]
+    reply: Annotated[float, Field(ge=0, le=1e6)]
+
+
 class LLM(Section):
     model: Annotated[str, Field(min_length=1, max_length=300)]
     base_url: Annotated[str, AfterValidator(_without_secrets)] = OPENAI_URL
@@ -93,6 +100,12 @@ class LLM(Section):
     batch: Annotated[int, Field(ge=1, le=16)] = 3
     timeout: Seconds = 180
     notes: Annotated[str, Field(max_length=2000)] = ""
+    prompt_tokens: Annotated[int, Field(ge=400, le=100_000)] | None = None  # by default what fits a small model
+    price: Price | None = None  # for a model whose price is not known, or has changed
+
+    @property
+    def is_local(self) -> bool:
+        return self.model.startswith(LOCAL)
 
     @field_validator("share", mode="before")
     @classmethod

@@ -45,20 +45,21 @@ class Clip:
                 "Check its name and the network."
             ) from None
         self.arithmetic = arithmetic
-        arithmetic.place(self.model.visual)
         self.model.to(arithmetic.device).eval()
         self.cut_short = 0  # texts so far that filled the whole context
 
     @torch.inference_mode()
     def encode_pixels(self, pixels: torch.Tensor) -> np.ndarray:
-        """Preprocessed images to images x width."""
-        with self.arithmetic.autocast():
-            return self.model.encode_image(pixels.to(self.arithmetic.device)).float().cpu().numpy()
+        """Preprocessed images to images x width. In float32, because bfloat16 moves a rare frame by 0.05 in cosine."""
+        return self.model.encode_image(pixels.to(self.arithmetic.device)).float().cpu().numpy()
 
     def encode_images(self, images: Iterable[Image.Image]) -> Iterator[np.ndarray]:
+        """For the samplers, which look at many frames and store none, so reduced precision will do."""
         pixels = map(self.preprocess, images)
         while batch := list(islice(pixels, IMAGE_BATCH)):
-            yield from self.encode_pixels(torch.stack(batch))
+            with self.arithmetic.autocast():
+                vectors = self.encode_pixels(torch.stack(batch))
+            yield from vectors
 
     @torch.inference_mode()
     def encode_text(self, texts: Sequence[str]) -> np.ndarray:

@@ -11,7 +11,7 @@ PRECISIONS = ("auto", "float32", "bfloat16")
 
 @dataclass(frozen=True)
 class Arithmetic:
-    """Only matrix products are ever reduced to bfloat16. Residual sums, norms and positions stay in float32."""
+    """A device, and whether matrix products may be reduced to bfloat16 on it."""
 
     device: torch.device
     reduced: bool
@@ -35,15 +35,6 @@ class Arithmetic:
 
     def __str__(self) -> str:
         return f"{self.device} in {'bfloat16' if self.reduced else 'float32'}"
-
-    def place(self, model: torch.nn.Module) -> None:
-        """Move a model here. Its matrices are cast now, because autocast would cast them again on every call."""
-        if self.reduced:
-            for module in model.modules():
-                for name, parameter in module.named_parameters(recurse=False):
-                    if isinstance(module, torch.nn.Linear) or name.startswith("in_proj_"):
-                        parameter.data = parameter.data.bfloat16()
-        model.to(self.device).eval().requires_grad_(False)
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.reduced)

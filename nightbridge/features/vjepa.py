@@ -51,12 +51,13 @@ class Vjepa:
         self.steps = frames // config.tubelet_size
         self.tokens = self.steps * (resolution // config.patch_size) ** 2
         del self.encoder.layer[max(layers) :]
-        arithmetic.place(self.encoder)
+        self.encoder.to(arithmetic.device).eval().requires_grad_(False)
         rotate = _Rotation(self.encoder.layer[0].attention, self.tokens, arithmetic.device)
         for block in self.encoder.layer:
             block.attention.apply_rotary_embeddings = rotate
-        if arithmetic.device.type == "cpu" and not arithmetic.reduced and torch.backends.mkl.is_available():
-            _use_onednn(self.encoder)
+        for module in self.encoder.modules():
+            if isinstance(module, torch.nn.Linear):
+                _speed_up(module, arithmetic)
 
     @torch.inference_mode()
     def encode(self, clips: np.ndarray) -> dict[int, np.ndarray]:
@@ -133,9 +134,11 @@ class _Rotation:
         return (wide * self.own).addcmul_(torch.view_as_real(swapped).flatten(-2), self.other).to(heads.dtype)
 
 
-def _use_onednn(model: torch.nn.Module) -> None:
-    """Send float32 products to oneDNN. torch's default, MKL, runs at about half the speed on AMD processors."""
-    for module in model.modules():
-        if isinstance(module, torch.nn.Linear):
-            module.register_forward_pre_hook(lambda _, inputs: inputs[0].to_mkldnn())
-            module.register_forward_hook(lambda _, __, output: output.to_dense())
+def _speed_up(linear: torch.nn.Linear, arithmetic: Arithmetic) -> None:
+    """Only the matrix products change. Residual sums, norms and positions stay in float32."""
+    if arithmetic.reduced:
+        linear.bfloat16()  # now, or autocast would cast the weights on every call
+    elif arithmetic.device.type == "cpu" and torch.backends.mkl.is_available():
+        # oneDNN instead of torch's default, MKL, which runs at about half the speed on AMD processors
+        linear.register_forward_pre_hook(lambda _, inputs: inputs[0].to_mkldnn())
+        linear.register_forward_hook(lambda _, __, output: output.to_dense())

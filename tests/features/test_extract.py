@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from nightbridge.errors import InputError
+from nightbridge.features.decode import Video
 from nightbridge.features.encoders import VideoEncoder, encode_text
 from nightbridge.features.extract import extract
 from nightbridge.features.service import VideoService
@@ -221,3 +222,20 @@ def test_didemo_moments_cover_the_first_thirty_seconds(tmp_path, tiny):
     assert store.captions[["start", "end"]].to_numpy().tolist() == [[0, 10], [25, 30]]
     with pytest.raises(InputError, match="holds DiDeMo moments"):
         extract(tmp_path / "long", tmp_path / "long-store", tmp_path / "val_data.json", join_captions=True)
+
+
+def test_frames_are_shrunk_as_they_are_decoded_and_few_videos_are_read_ahead(folder, tiny):
+    extract(folder / "videos", folder / "s", **tiny)
+    store = open_store(folder / "s", need_captions=False)
+    service, taken = VideoService(store.encoders | {"arrays": list(store.arrays)}, "cpu"), []
+    large = write_video(folder / "large.mkv", numbered(6, width=640, height=480))
+    prepared = service.encoder.prepare(Video(large))
+    assert {frame.size for frame in prepared.crops} == {frame.numel() for frame in prepared.pixels} == {32 * 32 * 3}
+
+    def many():
+        for number in range(1000):
+            taken.append(number)
+            yield str(number), folder / "videos" / "007.mkv"
+
+    next(service.encode_all(many()))
+    assert service.encoder.batch_size < len(taken) < 50

@@ -1,0 +1,65 @@
+"""`nightbridge show`: one trial in full."""
+
+from typing import Any
+
+from nightbridge.db.rows import Trial
+from nightbridge.report.overview import Overview, model_name
+from nightbridge.report.table import entry, status_of
+from nightbridge.report.words import amount, number, table, wrapped
+from nightbridge.search_space.space import summary
+from nightbridge.text import duration, one_line
+
+LONGEST_TEXT = 4000
+SHOWN_EPOCHS = 60
+
+
+def trial_data(view: Overview, trial: Trial) -> dict[str, Any]:
+    proposal = view.record.proposal(trial)
+    return entry(view, trial) | {
+        "seed": trial.seed,
+        "ended": trial.ended,
+        "best_epoch": trial.best_epoch,
+        "curve": view.record.curve(trial.number),
+        "hypothesis": proposal.hypothesis if proposal else None,
+        "predicted": proposal.predicted if proposal else None,
+    }
+
+
+def _curve_lines(objective: str, curve: list[dict[str, Any]], best_epoch: int | None) -> list[str]:
+    step = -(-len(curve) // SHOWN_EPOCHS)
+    rows = [["epoch", "loss", objective, ""]]
+    for place, point in enumerate(curve, 1):
+        is_best = point["epoch"] == best_epoch
+        if is_best or place % step == 0 or place == len(curve):
+            loss = "-" if point["loss"] is None else f"{point['loss']:.4g}"
+            rows.append([str(point["epoch"]), loss, number(objective, point["score"]), "best" if is_best else ""])
+    return table(rows)
+
+
+def trial_lines(view: Overview, trial: Trial) -> list[str]:
+    data, objective = trial_data(view, trial), view.study.objective
+    ending = f", ended by: {trial.ended}" if trial.ended and trial.ended != trial.status else ""
+    lines = wrapped(f"Trial {trial.number}, {model_name(trial)}: {status_of(view, trial)}")
+    lines += wrapped(f"Source {trial.source}, arm {trial.arm}, seed {trial.seed}, {duration(trial.seconds)}{ending}.")
+    if trial.score is not None:
+        met = "meets" if data["meets_thresholds"] else "does not meet"
+        lines += wrapped(f"{view.score_of(trial)}. It {met} the thresholds there ({view.wanted()}).")
+        lines += [line for note in view.notes for line in wrapped(note)]
+    if data["winner"] or data["tied_with_winner"]:
+        lines += wrapped(view.standing())
+    reasoning = data["hypothesis"] or ""
+    if data["predicted"] is not None:
+        reasoning += f" (Predicted {objective}: {amount(objective, data['predicted'])}.)"
+    measures = ", ".join(f"{name}={amount(name, value)}" for name, value in trial.metrics.items())
+    sections = {
+        "Error": one_line(trial.error or "", LONGEST_TEXT),
+        "The LLM's reasoning" if trial.source == "llm" else "Reasoning": one_line(reasoning, LONGEST_TEXT),
+        "Configuration": summary(trial.config),
+        "Measures on validation": measures,
+    }
+    for title, text in sections.items():
+        if text:
+            lines += ["", title, *wrapped(text, "  ")]
+    if len(data["curve"]) > 1:
+        lines += ["", "Curve", *(f"  {line}" for line in _curve_lines(objective, data["curve"], trial.best_epoch))]
+    return lines

@@ -1,0 +1,75 @@
+"""A recorded verdict in words."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from nightbridge.measures.judge import Verdict, judge
+from nightbridge.report.words import amount, counted, listed, number, points_between, table, with_interval, wrapped
+
+OUTCOMES = {"PASS": "clears", "FAIL": "falls short", "INCONCLUSIVE": "undecided"}
+Result = Mapping[str, Any]
+
+
+def _bounds(result: Result) -> dict[str, tuple[float | None, float | None]]:
+    return {name: (found["low"], found["high"]) for name, found in result["metrics"].items() if found}
+
+
+def verdict_of(result: Result) -> Verdict:
+    return judge(result["thresholds"], _bounds(result))
+
+
+def outcomes(result: Result) -> dict[str, str]:
+    """How each threshold fares alone. The judge passes nothing without a Recall, so one that holds stands beside it."""
+    bounds = _bounds(result)
+    return {
+        name: OUTCOMES[judge({"moment_r1": 0, "own": threshold}, {"moment_r1": (0, 0), "own": own})]
+        for name, threshold in result["thresholds"].items()
+        for own in [bounds.get(name, (None, None))]
+    }
+
+
+def reason(result: Result) -> str:
+    def named(outcome: str) -> str:
+        return listed(name for name, found in outcomes(result).items() if found == outcome)
+
+    match verdict_of(result):
+        case "PASS":
+            return "Every 95% interval clears its threshold."
+        case "INCONCLUSIVE":
+            return f"The threshold of {named('undecided')} lies inside the 95% interval: more test videos would decide."
+        case _:
+            return f"The 95% interval of {named('falls short')} lies wholly short of the threshold, or is missing."
+
+
+def remarks(result: Result) -> list[str]:
+    """What a reader needs beside the figures: the fall from validation, and how worn the test split is."""
+    said = []
+    if (drop := result.get("drop")) and None not in (drop["validation"], drop["test"]):
+        name, fall = drop["measure"], drop["validation"] - drop["test"]
+        said.append(
+            f"On pools of {drop['pool']:,} videos, {name} is {amount(name, drop['validation'])} on validation and "
+            f"{amount(name, drop['test'])} on test: {100 * abs(fall):.1f} points {'higher' if fall < 0 else 'lower'}."
+        )
+    return [*said, f"The test split has been opened {counted(result['openings'], 'time')}.", *result["notes"]]
+
+
+def verdict_lines(result: Result) -> list[str]:
+    """The text form of `nightbridge verdict`."""
+    thresholds, fared = result["thresholds"], outcomes(result)
+    lines = [f"{verdict_of(result)}: trial {result['trial']} on the test split of {result['pool']:,} videos"]
+    lines += [*wrapped(reason(result)), ""]
+    names = list(dict.fromkeys([*thresholds, *result["metrics"]]))
+    rows = [["measure", "test, % (95% interval)", "threshold", ""]]
+    for name in names:
+        limit = number(name, thresholds[name]) if name in thresholds else ""
+        rows.append([name, with_interval(name, result["metrics"].get(name)), limit, fared.get(name, "")])
+    lines += table(rows)
+    if references := result["references"]:
+        shown = [name for name in thresholds if any(name in found for found in references.values())]
+        rows = [["on the same videos", *shown, "lead on the objective"]]
+        for system, found in references.items():
+            scores = [number(name, found[name]["value"] if found.get(name) else None) for name in shown]
+            lead = result["against"].get(system)
+            rows.append([system, *scores, points_between(lead) if lead else "-"])
+        lines += ["", *table(rows)]
+    return [*lines, "", *(line for remark in remarks(result) for line in wrapped(remark))]
