@@ -73,7 +73,9 @@ def show(
 
     with read_run(run) as record:
         view, found = Overview(record), record.chosen() if trial is None else record.trial(trial)
-        print(json.dumps(trial_data(view, found), indent=2) if format == "json" else "\n".join(trial_lines(view, found)))
+        print(
+            json.dumps(trial_data(view, found), indent=2) if format == "json" else "\n".join(trial_lines(view, found))
+        )
 
 
 @app.command()

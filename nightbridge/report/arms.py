@@ -22,7 +22,9 @@ Comparison = dict[str, Any]
 
 
 def best_of(trials: Sequence[Trial]) -> float | None:
-    return max((trial.score for trial in trials if trial.status == "complete" and trial.score is not None), default=None)
+    return max(
+        (trial.score for trial in trials if trial.status == "complete" and trial.score is not None), default=None
+    )
 
 
 def by_arm(trials: Sequence[Trial]) -> tuple[list[Trial], dict[str, list[Trial]]]:
@@ -140,7 +142,10 @@ def _finding(view: Overview, found: Comparison, level: bool) -> tuple[str, str]:
     elif level:
         why = "its typical proposal scored higher, but in cross-validation the baseline's best is level or ahead"
     else:
-        return "ahead", "The LLM was ahead in this run: its proposals scored higher, and its arm found the better model."
+        return (
+            "ahead",
+            "The LLM was ahead in this run: its proposals scored higher, and its arm found the better model.",
+        )
     return "no better", f"The LLM was no better than the baseline in this run: {why}."
 
 

@@ -64,7 +64,7 @@ def leaderboard_lines(view: Overview, trials: Sequence[Trial], sort: str | None 
     lines += wrapped(view.standing(), "* " if view.winner else "")
     lines += wrapped(f"meets: {view.wanted()} on validation. Only the test split gives a verdict.")
     if "clip_alone" in measures:
-        lines += wrapped(f"clip_alone: {study.objective} of CLIP's frames without the translator, with the same bank.")
+        lines += wrapped(view.clip_alone())
     lines += [line for note in view.notes for line in wrapped(note)]
     return [*lines, *wrapped(f"{len(trials):,} shown of {view.trials_done()}; {view.state}.")]
 

@@ -11,7 +11,7 @@ from nightbridge.db import schema
 from nightbridge.db.record import Record, T
 from nightbridge.db.rows import FINISHED, Trial
 from nightbridge.report.verdict import verdict_of
-from nightbridge.report.words import amount, command, counted, dollars, listed, points
+from nightbridge.report.words import amount, command, counted, dollars, listed, number, points, with_interval
 from nightbridge.text import duration, one_line
 
 STOPS = {
@@ -130,7 +130,9 @@ class Overview:
         if not self.llm:
             return "No LLM was used."
         spend, max_tokens, max_usd = self.record.spend(), self.llm["max_tokens"], self.llm["max_usd"]
-        tokens = f"{spend.tokens:,}{f' of {max_tokens:,}' if max_tokens else ''} tokens in {counted(spend.calls, 'call')}"
+        tokens = (
+            f"{spend.tokens:,}{f' of {max_tokens:,}' if max_tokens else ''} tokens in {counted(spend.calls, 'call')}"
+        )
         if spend.usd is None:
             return f"{tokens}{'; the model has no known price' if spend.calls else ''}."
         return f"{dollars(spend.usd)}{f' of {dollars(max_usd)}' if max_usd else ''}; {tokens}."
@@ -193,6 +195,32 @@ class Overview:
             + (f"{ties} cannot be told apart from it." if ties else "the others are clearly behind.")
         )
 
+    def clip_alone(self) -> str:
+        return f"clip_alone: {self.study.objective} of CLIP's frames without the translator, with the same query bank."
+
+    def examples(self) -> list[dict[str, Any]]:
+        """The queries that the winner answers best and worst."""
+        kept = schema.checkpoints
+        row = self.record.last(kept, kept.c.trial == self.winner.number) if self.winner else None
+        return row.examples if row else []
+
+    def finalist_rows(self) -> list[list[str]]:
+        """The cross-validation as a table, under a heading."""
+        name, shown = self.study.objective, [self.study.objective, *(["clip_alone"] * ("clip_alone" in self.measures))]
+        rows = [["finalist", *(f"{each}, validation" for each in shown), "cross-validation", "gap to the winner", ""]]
+        for found in self.confirmation.finalists if self.confirmation else []:
+            trial, won = self.record.trial(found["trial"]), len(rows) == 1
+            rows.append(
+                [
+                    f"{trial.number}: {model_name(trial)}",
+                    *(number(each, trial.metrics.get(each)) for each in shown),
+                    with_interval(name, found),
+                    "" if won else with_interval(name, found["behind"]),
+                    "winner" if won else "cannot be told apart" if found["tied"] else "behind",
+                ]
+            )
+        return rows
+
     def wanted(self) -> str:
         return ", ".join(f"{name} >= {amount(name, value)}" for name, value in self.study.thresholds.items())
 
@@ -210,7 +238,9 @@ class Overview:
     def next_command(self) -> str:
         if self.alive:
             return command("leaderboard", self.run, "--follow")
-        if self.last_failure and (self.stop_reason == "failures" or (self.stop_reason in PLANNED_STOPS and not self.winner)):
+        if self.last_failure and (
+            self.stop_reason == "failures" or (self.stop_reason in PLANNED_STOPS and not self.winner)
+        ):
             return command("show", self.run, self.last_failure.number)
         if self.stop_reason not in PLANNED_STOPS:
             return command("resume", self.run)

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from sqlalchemy import Row
+
 from nightbridge.db.rows import Trial
 from nightbridge.report.overview import Overview, model_name
 from nightbridge.report.table import entry, status_of
@@ -11,6 +13,18 @@ from nightbridge.text import duration, one_line
 
 LONGEST_TEXT = 4000
 SHOWN_EPOCHS = 60
+
+
+def setting(trial: Trial) -> str:
+    ending = f", ended by: {trial.ended}" if trial.ended and trial.ended != trial.status else ""
+    return f"Source {trial.source}, arm {trial.arm}, seed {trial.seed}, {duration(trial.seconds)}{ending}."
+
+
+def reasoning(objective: str, proposal: Row[Any] | None) -> str:
+    if proposal is None:
+        return ""
+    guess = "" if proposal.predicted is None else f" (Predicted {objective}: {amount(objective, proposal.predicted)}.)"
+    return (one_line(proposal.hypothesis or "", LONGEST_TEXT) + guess).strip()
 
 
 def trial_data(view: Overview, trial: Trial) -> dict[str, Any]:
@@ -38,22 +52,19 @@ def _curve_lines(objective: str, curve: list[dict[str, Any]], best_epoch: int | 
 
 def trial_lines(view: Overview, trial: Trial) -> list[str]:
     data, objective = trial_data(view, trial), view.study.objective
-    ending = f", ended by: {trial.ended}" if trial.ended and trial.ended != trial.status else ""
     lines = wrapped(f"Trial {trial.number}, {model_name(trial)}: {status_of(view, trial)}")
-    lines += wrapped(f"Source {trial.source}, arm {trial.arm}, seed {trial.seed}, {duration(trial.seconds)}{ending}.")
+    lines += wrapped(setting(trial))
     if trial.score is not None:
         met = "meets" if data["meets_thresholds"] else "does not meet"
         lines += wrapped(f"{view.score_of(trial)}. It {met} the thresholds there ({view.wanted()}).")
         lines += [line for note in view.notes for line in wrapped(note)]
     if data["winner"] or data["tied_with_winner"]:
         lines += wrapped(view.standing())
-    reasoning = data["hypothesis"] or ""
-    if data["predicted"] is not None:
-        reasoning += f" (Predicted {objective}: {amount(objective, data['predicted'])}.)"
+    why = reasoning(objective, view.record.proposal(trial))
     measures = ", ".join(f"{name}={amount(name, value)}" for name, value in trial.metrics.items())
     sections = {
         "Error": one_line(trial.error or "", LONGEST_TEXT),
-        "The LLM's reasoning" if trial.source == "llm" else "Reasoning": one_line(reasoning, LONGEST_TEXT),
+        "The LLM's reasoning" if trial.source == "llm" else "Reasoning": why,
         "Configuration": summary(trial.config),
         "Measures on validation": measures,
     }

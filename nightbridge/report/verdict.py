@@ -1,6 +1,6 @@
 """A recorded verdict in words."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from nightbridge.measures.judge import Verdict, judge
@@ -18,14 +18,33 @@ def verdict_of(result: Result) -> Verdict:
     return judge(result["thresholds"], _bounds(result))
 
 
+def _alone(threshold: float, bounds: tuple[float | None, float | None]) -> Verdict:
+    """How one threshold fares. The judge passes nothing without a Recall, so one that holds stands beside it."""
+    return judge({"moment_r1": 0, "own": threshold}, {"moment_r1": (0, 0), "own": bounds})
+
+
+def reaches(threshold: float, value: float | None) -> bool:
+    return _alone(threshold, (value, value)) == "PASS"
+
+
 def outcomes(result: Result) -> dict[str, str]:
-    """How each threshold fares alone. The judge passes nothing without a Recall, so one that holds stands beside it."""
-    bounds = _bounds(result)
-    return {
-        name: OUTCOMES[judge({"moment_r1": 0, "own": threshold}, {"moment_r1": (0, 0), "own": own})]
-        for name, threshold in result["thresholds"].items()
-        for own in [bounds.get(name, (None, None))]
-    }
+    bounds, thresholds = _bounds(result), result["thresholds"]
+    return {name: OUTCOMES[_alone(limit, bounds.get(name, (None, None)))] for name, limit in thresholds.items()}
+
+
+def values(intervals: Result) -> dict[str, float | None]:
+    return {name: found["value"] for name, found in intervals.items() if found}
+
+
+def system_rows(result: Result, names: Sequence[str]) -> list[list[str]]:
+    """The judged trial and each reference on the test split, under a heading."""
+    systems = {f"trial {result['trial']}": result["metrics"], **result["references"]}
+    rows = [["on the same videos", *names, "its lead, points"]]
+    for system, found in systems.items():
+        lead = result["against"].get(system)
+        scores = [with_interval(name, found.get(name)) for name in names]
+        rows.append([system, *scores, points_between(lead) if lead else ""])
+    return rows
 
 
 def reason(result: Result) -> str:

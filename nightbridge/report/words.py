@@ -95,7 +95,9 @@ def grid(columns: Sequence[Sequence[str]], optional: Sequence[Sequence[str]] = (
             blocks[-1].append(column)
         elif index < len(columns):
             blocks.append([first, column])
-    return [line for block in blocks for line in ("", *(GAP.join(row).rstrip() for row in zip(*block, strict=True)))][1:]
+    return [line for block in blocks for line in ("", *(GAP.join(row).rstrip() for row in zip(*block, strict=True)))][
+        1:
+    ]
 
 
 def table(rows: Sequence[Sequence[str]]) -> list[str]:
