@@ -1,0 +1,140 @@
+"""The model card. The program owns the part between two marks, and leaves what the user wrote around it."""
+
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from nightbridge.files import inside, write_atomically
+from nightbridge.measures.judge import judge
+from nightbridge.model import folder as files
+from nightbridge.model.folder import Description, Estimate, Origin
+from nightbridge.model.matching import flat_settings
+from nightbridge.search_space.parameter import spelled
+from nightbridge.text import one_line, percent
+
+BEGIN, END = "<!-- nightbridge rewrites this part -->", "<!-- end of nightbridge's part -->"
+CHOSEN = {
+    "cross-validation": "It won cross-validation of the search's finalists.",
+    "validation": "It led on validation; cross-validation has not confirmed it.",
+    "user": "It was named at export, and is not the search's winner.",
+}
+USE = """\
+```sh
+nightbridge query MODEL STORE "a dog runs on a beach"
+nightbridge embed MODEL STORE -o vectors.npz
+```
+
+A caption's score for a video is its unit CLIP embedding . vector + bias."""
+
+
+def write_card(folder: Path) -> None:
+    description, path = files.read_description(folder), inside(folder, files.CARD)
+    parts = [
+        *_summary(description),
+        *_scores(description),
+        *_audit(files.read_audit(folder, description)),
+        "## Use",
+        USE,
+        *_contents(description, files.read_file(folder, files.ENCODERS)),
+    ]
+    old = path.read_bytes() if path.is_file() else b""
+    before, _, rest = old.partition(BEGIN.encode())
+    after = rest.partition(END.encode())[2] or b"\n"
+    write_atomically(path, before + "\n\n".join([BEGIN, *parts, END]).encode() + after)
+
+
+def _plain(text: object) -> str:
+    """Text that Markdown shows as it is."""
+    return re.sub(r"[\\`*\[\]<>|&#!~$]|(?<![^\W_])_|_(?![^\W_])|:(?=//)", r"\\\g<0>", one_line(text, 2000))
+
+
+def _table(rows: Sequence[Sequence[object]]) -> str:
+    lines = [[_plain(cell) for cell in row] for row in rows]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in [*lines[:1], ["---"] * len(rows[0]), *lines[1:]])
+
+
+def _bullets(sentences: Iterable[str]) -> str:
+    return "\n".join(f"- {_plain(sentence)}" for sentence in sentences)
+
+
+def _estimate(found: Estimate | None) -> str:
+    return f"{percent(found.value)} ({percent(found.low)} to {percent(found.high)})" if found else "-"
+
+
+def _judgement(origin: Origin) -> str:
+    if not origin.verdict:
+        return "**Not judged.** The scores below are from validation, on which the search chose: they run high."
+    bounds = {name: (found.low, found.high) for name, found in origin.verdict.metrics.items() if found}
+    times = "once" if origin.verdict.openings == 1 else f"{origin.verdict.openings} times"
+    return f"**{judge(origin.thresholds, bounds)}** on the test split, which had been opened {times} by then."
+
+
+def _summary(description: Description) -> list[str]:
+    config, origin = description.config, description.origin
+    finds = "the moment in a video" if description.moments else "videos"
+    fused = ", fused with CLIP's frames," * ("fusion" in config)
+    return [
+        "# " + _plain(f"{config['family']} on {config['variant']}"),
+        f"A translator from video features{fused} into CLIP's space, to find {finds} by text. It is trial "
+        f"{origin.trial} of a nightbridge search of {origin.trials:,} trials. {CHOSEN[origin.chosen_by]}",
+        _judgement(origin),
+    ]
+
+
+def _scores(description: Description) -> list[str]:
+    origin, videos = description.origin, description.origin.videos
+    names, fused = origin.headline, "clip_alone" in origin.validation
+    rows = [["per cent", *names]]
+    rows += [["threshold, on test", *(percent(origin.thresholds.get(name)) for name in names)]]
+    if verdict := origin.verdict:
+        for system, found in {"this model": verdict.metrics, **verdict.references}.items():
+            rows.append([f"test: {system}", *(_estimate(found.get(name)) for name in names)])
+    for system, scores in {"this model": origin.validation, **origin.references}.items():
+        rows.append([f"validation: {system}", *(percent(scores.get(name)) for name in names)])
+    task = (
+        "Each sentence ranks the spans of its own video."
+        if description.moments
+        else "In t2v each single caption ranks all of its split's videos, so scores depend on the split's size."
+    )
+    said = [
+        f"Trained on {videos.get('train', 0):,} videos; validation has {videos.get('val', 0):,} and test "
+        f"{videos.get('test', 0):,}. {task}",
+        f"The objective, {origin.objective}, and the thresholds were registered before the first trial.",
+    ]
+    if verdict:
+        said.append("Brackets hold 95% intervals, from a bootstrap over videos with the pool fixed.")
+    if fused:
+        said.append(f"CLIP alone has {origin.objective} {percent(origin.validation['clip_alone'])}% on validation.")
+    if origin.retrained:
+        said.append(
+            "The checkpoint was gone, so these weights were trained again from the configuration and seed, and "
+            "scored again on validation."
+        )
+    notes = dict.fromkeys([*origin.notes, *(verdict.notes if verdict else ())])
+    return ["## Scores and protocol", _table(rows), _bullets([*said, *notes])]
+
+
+def _audit(audit: files.Audit | None) -> list[str]:
+    heading = "## What it keeps of motion and order"
+    if not audit:
+        return [heading, "Not audited. `nightbridge audit MODEL` measures it and writes the result here."]
+    return [heading, _bullets(audit.sentences), *([_table(audit.rows)] if audit.rows else [])]
+
+
+def _contents(description: Description, encoders: dict[str, object]) -> list[str]:
+    captions, videos = description.training_captions, description.training_videos
+    said = [
+        f"It reads these arrays of a store: {', '.join(description.arrays)}.",
+        f"The weights hold CLIP embeddings of {captions:,} training captions, as a query bank. Text can be partly "
+        "recovered from embeddings: share this folder only where you may share the captions."
+        if captions
+        else "The weights hold no embeddings of single training captions.",
+    ]
+    if videos:
+        said.append(f"They hold the pooled features of {videos:,} training videos, as the kernel's landmarks.")
+    said.append(f"{files.SPLITS} holds short hashes of the training and test videos' ids.")
+    if not encoders:
+        said.append("Its store did not say which encoders made it, so only the arrays' shapes can be checked.")
+    settings = flat_settings(encoders) | description.config | {"seed": description.origin.seed}
+    rows = [("setting", "value"), *((name, spelled(value)) for name, value in settings.items())]
+    return ["## Contents", _bullets(said), _table(rows)]

@@ -1,0 +1,54 @@
+"""A store's translated videos or spans, and the best of them for a query."""
+
+import io
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nightbridge.files import write_atomically
+from nightbridge.measures.moments import overlap
+
+SAME_MOMENT = 0.5  # a span that overlaps a better one by more than this is not listed
+
+
+@dataclass(frozen=True)
+class Hit:
+    video: str
+    score: float
+    start: float | None = None  # seconds
+    end: float | None = None
+
+
+@dataclass(frozen=True)
+class Index:
+    """A caption's score for row i is its unit CLIP embedding . vectors[i] + bias[i]."""
+
+    ids: np.ndarray
+    vectors: np.ndarray
+    bias: np.ndarray
+    spans: np.ndarray | None = None  # rows x (start, end) in seconds; None for whole videos
+
+    def save(self, path: Path | str) -> None:
+        arrays: dict[str, Any] = {"ids": self.ids, "vectors": self.vectors, "bias": self.bias}
+        if self.spans is not None:
+            arrays |= {"start": self.spans[:, 0], "end": self.spans[:, 1]}
+        np.savez(content := io.BytesIO(), **arrays)
+        write_atomically(Path(path), content.getvalue())
+
+    def search(self, query: np.ndarray, top: int = 10) -> list[Hit]:
+        """The best rows for a unit CLIP embedding. Ties go to the earlier row."""
+        scores = self.vectors @ query + self.bias
+        hits: list[Hit] = []
+        listed: dict[str, list[np.ndarray]] = {}
+        for row in np.argsort(-scores, kind="stable"):
+            if len(hits) >= top:
+                break
+            video, score = str(self.ids[row]), float(scores[row])
+            if self.spans is None:
+                hits.append(Hit(video, score))
+            elif all(overlap(self.spans[row], span) <= SAME_MOMENT for span in listed.setdefault(video, [])):
+                listed[video].append(self.spans[row])
+                hits.append(Hit(video, score, *self.spans[row].tolist()))
+        return hits
