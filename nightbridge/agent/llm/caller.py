@@ -57,11 +57,11 @@ class Caller:
     def warm_up(self) -> None:
         self._run(Call(None, "load"), self._model.warm_up)
 
-    def _run(self, call: Call, work: Callable[[], Answer]) -> None:
+    def _run(self, call: Call, work: Callable[[], Answer | None]) -> None:
         def run() -> None:
             began = time.monotonic()
             try:
-                answer = work()
+                answer = work() or Answer()
             except Exception as error:  # its text may hold the key
                 answer = Answer(fault=Fault.UNREACHABLE, error=f"the call failed with {type(error).__name__}")
             call.seconds, call.answer = time.monotonic() - began, answer

@@ -2,7 +2,6 @@
 
 from nightbridge.agent.llm.exchange import Model
 from nightbridge.agent.llm.keys import fingerprint, key_variable, matches, read_key
-from nightbridge.agent.llm.local import LocalModel
 from nightbridge.agent.settings import LLM
 from nightbridge.db.schema import calls, study
 from nightbridge.db.writer import Writer
@@ -26,6 +25,8 @@ def connect(settings: LLM, writer: Writer, *, from_study_file: bool) -> tuple[Mo
         )
     has_worked = is_known and writer.last(calls, calls.c.status == "ok", calls.c.model == settings.model) is not None
     if settings.is_local:
+        from nightbridge.agent.llm.local import LocalModel
+
         return LocalModel(settings, is_trusted=from_study_file), has_worked
     from nightbridge.agent.llm.server import ServerModel
 

@@ -5,12 +5,17 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any, Protocol
 
+FREE = (0, 0)  # the usage of a call that nobody bills
 _PIECES = re.compile(r" ?[A-Za-z]{1,6}| (?=[!-/:-~])[^A-Za-z]|.", re.DOTALL)
 
 
 def estimate_tokens(text: str) -> int:
     """On the high side for any common tokeniser: one for each digit, sign, part of a word and byte outside ASCII."""
     return len(_PIECES.findall(text.encode(errors="replace").decode("latin-1")))
+
+
+def too_slow(seconds: float) -> str:
+    return f"no answer within {seconds:g} s. If the model is just slow, raise llm.timeout"
 
 
 @dataclass(frozen=True)
@@ -47,7 +52,7 @@ class Model(Protocol):
     def ask(self, request: Request, seed: int) -> Answer:
         """Answers within the study's timeout. A failure is an answer too."""
 
-    def warm_up(self) -> Answer:
+    def warm_up(self) -> None:
         """Waits until a request would start at once."""
 
     def close(self) -> None: ...

@@ -11,7 +11,7 @@ from typing import Any
 import httpx2
 import openai
 
-from nightbridge.agent.llm.exchange import Answer, Fault, Request
+from nightbridge.agent.llm.exchange import FREE, Answer, Fault, Request, too_slow
 from nightbridge.agent.llm.keys import key_variable, scrubbed
 from nightbridge.agent.settings import LLM, OPENAI_URL
 from nightbridge.text import one_line
@@ -19,7 +19,6 @@ from nightbridge.text import one_line
 MAX_BODY_BYTES = 1_000_000
 CONNECT_SECONDS = 5
 MAX_RETRY_AFTER = 3600
-_FREE = (0, 0)
 _OVERFLOW = re.compile(
     r"context[ _](length|window|size)|(prompt|input|request) (is )?too (long|large)|too many (input )?tokens"
 )
@@ -56,8 +55,8 @@ class ServerModel:
         self._formats = ["json_schema", "json_object", None]
         self._closed = threading.Event()
 
-    def warm_up(self) -> Answer:
-        return Answer()
+    def warm_up(self) -> None:
+        pass
 
     def close(self) -> None:
         self._closed.set()
@@ -75,8 +74,7 @@ class ServerModel:
             await asyncio.wait([task], timeout=0.1)
         if task.done():
             return task.result()
-        error = f"no answer within {self._settings.timeout:g} s. If the model is just slow, raise llm.timeout"
-        return Answer(fault=Fault.PASSING, error=error)
+        return Answer(fault=Fault.PASSING, error=too_slow(self._settings.timeout))
 
     async def _set_headers(self, request: httpx2.Request) -> None:
         """The client fills headers from OPENAI_* variables whatever the URL is. Other servers get none of them."""
@@ -134,7 +132,7 @@ class ServerModel:
         detail = self._quoted(str(error) or type(error).__name__)
         if isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError):
             message = f"cannot reach {self._settings.base_url} ({detail}). Start the server, or correct llm.base_url"
-            return Answer(usage=_FREE, fault=Fault.UNREACHABLE, error=message)
+            return Answer(usage=FREE, fault=Fault.UNREACHABLE, error=message)
         return Answer(fault=Fault.UNREACHABLE, error=f"the connection broke ({detail}). Check llm.base_url")
 
     def _refusal(self, error: openai.APIStatusError, request: Request) -> Answer:
@@ -158,7 +156,7 @@ class ServerModel:
             fault = Fault.SETTINGS
         wait = re.fullmatch(r"\d{1,9}(\.\d+)?", error.response.headers.get("retry-after", ""))
         message = f"{self._settings.base_url} answered {status}: {self._quoted(error.body)}. {advice}"
-        return Answer(None, _FREE, fault, message, min(float(wait[0]), MAX_RETRY_AFTER) if wait else 0)
+        return Answer(None, FREE, fault, message, min(float(wait[0]), MAX_RETRY_AFTER) if wait else 0)
 
     def _adapt(self, said: str, request: Request) -> str | None:
         if self._limit_name == "max_tokens" and "max_completion_tokens" in said:
