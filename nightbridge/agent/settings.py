@@ -79,7 +79,11 @@ class Budget(Section):
 
     time: Seconds = 8 * 3600
     trials: Annotated[int, Field(ge=1, le=10**9)] | None = None
-    trial_time: Seconds | None = None  # for one trial; by default a share of `time`
+    trial_time: Seconds | None = None
+
+    @property
+    def for_one_trial(self) -> float:
+        return self.trial_time or max(self.time / 10, 20)
 
 
 class Price(Section):
@@ -120,12 +124,13 @@ class Moments(Section):
 
 
 class Checkpoints(Section):
-    count: Annotated[int, Field(ge=1)] = 10
+    count: Annotated[int, Field(ge=1)] = 20
     size: Annotated[float, BeforeValidator(lambda given: _amount(given, _BYTES, "500MB or 2GB")), Field(gt=0)] = 2e9
+    every: Seconds = 60  # a running trial's state is saved so often
 
 
 class Confirmation(Section):
-    finalists: Annotated[int, Field(ge=0, le=100)] = 8  # fewer than two: the leader on validation wins
+    finalists: Annotated[int, Field(ge=0, le=100)] = 16  # fewer than two: the leader on validation wins
     folds: Annotated[int, Field(ge=2, le=10)] = 5
 
 

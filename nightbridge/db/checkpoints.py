@@ -49,6 +49,8 @@ class Checkpoints:
                 (dropped if full else kept).append(row)
                 if full and self.floor is None:
                     self.floor = row.score
+        if self.floor is None and len(kept) >= self._max_count:
+            self.floor = min(row.score for row in kept)
         if dropped:
             self._writer.remove(schema.checkpoints, C.trial.in_([row.trial for row in dropped]))
         for name in present.keys() - {row.path for row in rows if row not in dropped}:

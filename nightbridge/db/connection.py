@@ -35,7 +35,10 @@ def connect(path: Path, *, write: bool) -> Connection:
         raw.execute("PRAGMA trusted_schema = OFF")
         raw.execute("PRAGMA foreign_keys = ON" if write else "PRAGMA query_only = ON")
         if write:
-            _outwait_readers(raw, f"PRAGMA journal_mode = {journal_mode(path)}")
+            mode = journal_mode(path)
+            _outwait_readers(raw, f"PRAGMA journal_mode = {mode}")
+            if mode == "wal":  # a kill loses nothing; a power cut may lose the last seconds, but corrupts nothing
+                raw.execute("PRAGMA synchronous = NORMAL")
         return raw
 
     def begin(connection: Connection) -> None:

@@ -6,7 +6,8 @@ from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from typing import Any
 
-from sqlalchemy import ColumnElement, Table, delete, insert, update
+from sqlalchemy import ColumnElement, Table, delete, update
+from sqlalchemy.dialects.sqlite import insert
 
 from nightbridge.db import schema
 from nightbridge.db.connection import connect, driver, is_current, migrate
@@ -14,7 +15,8 @@ from nightbridge.db.folder import RunFolder
 from nightbridge.db.record import Record
 from nightbridge.db.rows import Trial
 
-_INSERT_TRIAL = insert(schema.trials).prefix_with("OR REPLACE")
+_NEW_TRIAL = insert(schema.trials)
+_INSERT_TRIAL = _NEW_TRIAL.on_conflict_do_update(index_elements=["number"], set_=dict(_NEW_TRIAL.excluded))
 _INSERT_POINTS = insert(schema.curves).prefix_with("OR REPLACE")
 
 

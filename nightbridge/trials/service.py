@@ -1,11 +1,14 @@
 """What a worker does: it loads the features once, then answers jobs. Plain data goes in and comes out."""
 
+import os
+import platform
 import time
 from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
 import numpy as np
+import psutil
 import torch
 
 from nightbridge.errors import InputError
@@ -46,18 +49,21 @@ class TrialService:
             answer = {"error": f"{cause}: {one_line(error, 400)}", "damaged": True}
         return answer | {"seconds": time.perf_counter() - began}
 
-    def load(self, folder: str, splits: dict[str, list[str]], registration: dict[str, Any], device: str) -> Message:
+    def load(
+        self, folder: str, splits: dict[str, list[str]], registration: dict[str, Any], device: str, slot: int
+    ) -> Message:
         torch.set_num_threads(1)  # workers side by side are faster than threads, and results repeat exactly
         torch.set_flush_denormal(True)
         store = self._store or open_splits(folder, splits, registration)
-        self._clips, self._registration = Clips(store, open_device(device)), registration
+        self._clips, self._registration = Clips(store, open_device(device, slot)), registration
         train = len(splits["train"])
         self.bench = Bench(self._clips, registration, np.arange(train), np.arange(train, len(store.videos)))
         on_gpu = self._clips.device.type == "cuda"
         return {
             "device": str(self._clips.device),
-            "cards": torch.cuda.device_count() if on_gpu else 0,
-            "memory": torch.cuda.mem_get_info()[1] if on_gpu else None,
+            "cards": (1 if ":" in device else torch.cuda.device_count()) if on_gpu else 0,
+            "memory": torch.cuda.mem_get_info()[1] if on_gpu else psutil.virtual_memory().total,
+            "place": f"{platform.node()} {os.environ.get('CUDA_VISIBLE_DEVICES')} {self._clips.device}",
         }
 
     def references(self) -> Message:

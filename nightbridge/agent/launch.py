@@ -1,0 +1,140 @@
+"""Starting a search or taking one up again, and leaving it in a state that resumes, whatever ends it."""
+
+import errno
+import logging
+import signal
+import sqlite3
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+
+from sqlalchemy.exc import OperationalError
+
+from nightbridge.agent.clock import Clock
+from nightbridge.agent.display import Display, displayed
+from nightbridge.agent.history import History
+from nightbridge.agent.llm.advisor import Advisor
+from nightbridge.agent.registration import refuse_changes, register, space_of
+from nightbridge.agent.search import Search, Stop
+from nightbridge.agent.settings import Settings
+from nightbridge.agent.workers.interface import Executor, Message
+from nightbridge.agent.workers.pool import Pool
+from nightbridge.db import schema
+from nightbridge.db.folder import RunFolder
+from nightbridge.db.record import Record
+from nightbridge.db.writer import Writer, create_database, write_run
+from nightbridge.errors import InputError
+from nightbridge.features.splits import open_splits
+from nightbridge.text import duration, one_line
+
+RESERVE_BYTES = 1 << 20  # given back when the disk is full, so that the reason for stopping can be written
+OWN_NAMES = ("checkpoints", "queue", "report.html", "reserve", "run.log")
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+log = logging.getLogger("nightbridge")
+
+
+def load_job(record: Record, features: object) -> Message:
+    """What a worker is told of the data. The test split is not in it."""
+    splits = {name: ids for name, ids in record.splits().items() if name != "test"}
+    return {"folder": str(features), "splits": splits, "registration": record.study.registration}
+
+
+def launch(
+    folder: RunFolder, settings: Settings, executor: Executor, began: float, *, from_study_file: bool, quiet: bool
+) -> tuple[str, str | None]:
+    """Search until something stops it, and return the reason and its detail. `began` is on the monotonic clock."""
+    study = None
+    if not folder.database.exists():
+        if taken := [name for name in OWN_NAMES if (folder.path / name).exists()]:
+            raise InputError(
+                f"{folder.path} is not a run, and its {taken[0]} would be overwritten. Name another --dir."
+            )
+        study = register(settings)
+        folder.path.mkdir(parents=True, exist_ok=True)
+    with folder.locked():
+        if is_new := study is not None and not folder.database.exists():
+            create_database(folder, **study or {}, settings=settings.model_dump(mode="json"), reference_scores={})
+        with write_run(folder) as writer, displayed(folder.log, quiet) as live, ExitStack() as stack:
+            if not is_new:
+                refuse_changes(writer.study, settings)
+                open_splits(settings.features, writer.splits(), writer.study.registration)
+            space = space_of(writer.study, settings)
+            pool = stack.enter_context(closing(Pool(executor, load_job(writer, settings.features))))
+            interruption = stack.enter_context(_signals(pool.wake))
+            clock = Clock(writer, began)
+            stop: tuple[str, str | None] = ("error", None)
+            try:
+                folder.reserve.write_bytes(bytes(RESERVE_BYTES))
+                _requeue(writer)
+                history, advisor = History(writer.trials(metrics=False)), None
+                if settings.llm:
+                    advisor = Advisor(settings.llm, writer, space, history, pool.wake, from_study_file=from_study_file)
+                    stack.enter_context(closing(advisor)).check()
+                _adopt(writer, settings)
+                log.info(_opening(writer, settings, history))
+                display = Display(history, settings.budget, writer.study.objective, live)
+                stop = Search(writer, settings, space, history, pool, clock, advisor, display, interruption).run(), None
+            except Stop as stopped:
+                stop = stopped.args
+            except Exception as error:
+                if not _is_disk_full(error):
+                    stop = "error", one_line(error, 500)
+                    raise
+                stop = "disk full", f"{one_line(getattr(error, 'orig', error))}. Make room, then resume."
+            finally:
+                pool.close()
+                folder.reserve.unlink(missing_ok=True)
+                with suppress(OperationalError), writer.transaction():
+                    _requeue(writer)
+                    clock.save(stop_reason=stop[0], stop_detail=stop[1])
+                log.debug(f"Stopped: {stop[0]}. {stop[1] or ''}")
+    return stop
+
+
+def _requeue(writer: Writer) -> None:
+    writer.change(schema.trials, schema.trials.c.status == "running", status="queued")
+
+
+def _adopt(writer: Writer, settings: Settings) -> None:
+    with writer.transaction():
+        if writer.study.settings["confirmation"]["folds"] != settings.confirmation.folds:
+            writer.remove(schema.folds)
+        facts = writer.study.facts | {"store": str(settings.features)}
+        writer.change(schema.study, settings=settings.model_dump(mode="json"), facts=facts)
+
+
+def _opening(record: Record, settings: Settings, history: History) -> str:
+    budget, videos = settings.budget, record.study.facts["videos"]
+    limit = duration(budget.time) + (f" or {budget.trials} trials" if budget.trials else "")
+    return " ".join(
+        [
+            f"Searching in {record.folder.path} for {limit}",
+            f"in all; {history.finished} trials are done." if history.trials else "at most.",
+            f"{videos['train']} videos train, {videos['val']} validate and {videos['test']} are sealed.",
+            *record.study.facts["notes"],
+        ]
+    )
+
+
+def _is_disk_full(error: Exception) -> bool:
+    if isinstance(cause := getattr(error, "orig", error), sqlite3.OperationalError):
+        return cause.sqlite_errorcode & 0xFF in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
+    return isinstance(error, OSError) and error.errno in _NO_ROOM
+
+
+@contextmanager
+def _signals(wake: Callable[[], None]) -> Iterator[Callable[[], str | None]]:
+    """Ctrl-C and SIGTERM ask the loop to stop between two steps. A lost terminal (SIGHUP) is ignored."""
+    received: list[str] = []
+
+    def note(number: int, frame: object) -> None:
+        if received and number == signal.SIGINT:
+            raise KeyboardInterrupt
+        received.append(signal.Signals(number).name)
+        wake()
+
+    with ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            for number, handler in ((signal.SIGINT, note), (signal.SIGTERM, note), (signal.SIGHUP, signal.SIG_IGN)):
+                stack.callback(signal.signal, number, signal.signal(number, handler))  # type: ignore[arg-type]
+        yield lambda: received[0] if received else None

@@ -1,0 +1,88 @@
+"""Optuna's TPE over one family's parameters, at a cost that does not grow with the run."""
+
+from typing import Any
+
+import numpy as np
+import optuna
+from optuna.distributions import BaseDistribution
+from optuna.samplers import TPESampler
+from optuna.trial import TrialState, create_trial
+
+from nightbridge.agent.history import merit
+from nightbridge.db.rows import Trial
+from nightbridge.search_space.distributions import distribution
+from nightbridge.search_space.parameter import Config, Parameter
+
+BEST, LATEST, SLACK = 20, 110, 70  # the trials that TPE sees; it forgets the others when there are SLACK more
+CANDIDATES = 16  # drawn for each suggestion
+TRIALS_PER_EXTRA_SUGGESTION, MOST_AT_ONCE = 40, 12
+
+
+class _Sampler(TPESampler):
+    """Fitting costs as much as a tenth of a quick trial, so one fit serves several suggestions."""
+
+    def __init__(self, count: int, seed: int) -> None:
+        super().__init__(
+            n_startup_trials=0, n_ei_candidates=count * CANDIDATES, multivariate=True, constant_liar=False, seed=seed
+        )
+        self.suggestions: list[dict[str, float]] = []
+
+    def _compute_acquisition_func(self, samples: dict[str, np.ndarray], *estimators: Any) -> np.ndarray:  # type: ignore[override]
+        values = super()._compute_acquisition_func(samples, *estimators)
+        winners = values.reshape(-1, CANDIDATES).argmax(1) + np.arange(0, len(values), CANDIDATES)
+        self.suggestions = [{name: drawn[index].item() for name, drawn in samples.items()} for index in winners]
+        return values
+
+
+class _Shared(dict[str, BaseDistribution]):
+    def __deepcopy__(self, memo: object) -> "_Shared":  # Optuna would copy every distribution for every trial
+        return self
+
+
+class FamilyTPE:
+    """One flat space. Where a parameter did not apply to a trial, a seeded draw stands in, which favours no value."""
+
+    def __init__(self, parameters: list[Parameter], rng: np.random.Generator) -> None:
+        self._parameters = {parameter.name: parameter for parameter in parameters if not parameter.is_fixed}
+        self._distributions = _Shared({name: distribution(each) for name, each in self._parameters.items()})
+        self._rng, self._told = rng, 0
+        self._trials: list[Trial] = []
+        self._study: optuna.Study | None = None
+        self._added = 0
+        self._ready: list[dict[str, float]] = []
+
+    def tell(self, trial: Trial) -> None:
+        self._trials.append(trial)
+        self._told += 1
+        if len(self._trials) > BEST + LATEST + SLACK:
+            self._trials = sorted(self._trials[:-LATEST], key=merit)[:BEST] + self._trials[-LATEST:]
+            self._study = None
+
+    def ask(self) -> Config:
+        if self._parameters and not self._ready:
+            count = min(MOST_AT_ONCE, 1 + self._told // TRIALS_PER_EXTRA_SUGGESTION)
+            sampler = _Sampler(count, int(self._rng.integers(2**32)))
+            sampler.sample_relative(self._current(), create_trial(state=TrialState.RUNNING), self._distributions)
+            self._ready = sampler.suggestions
+        return {
+            name: self._parameters[name].nearest(self._distributions[name].to_external_repr(value))
+            for name, value in (self._ready.pop() if self._parameters else {}).items()
+        }
+
+    def _current(self) -> optuna.Study:
+        if self._study is None:
+            verbosity = optuna.logging.get_verbosity()
+            optuna.logging.set_verbosity(optuna.logging.WARNING)
+            self._study, self._added = optuna.create_study(direction="maximize"), 0
+            optuna.logging.set_verbosity(verbosity)
+        for trial in self._trials[self._added :]:
+            rng, config = np.random.default_rng(trial.number), trial.config
+            values = {name: config[name] if name in config else p.draw(rng) for name, p in self._parameters.items()}
+            failed = {"failed": 1.0} if trial.status == "failed" else None  # TPE ignores trials marked as failed
+            self._study.add_trial(
+                create_trial(
+                    params=values, distributions=self._distributions, value=trial.score or 0, constraints=failed
+                )
+            )
+        self._added = len(self._trials)
+        return self._study

@@ -1,0 +1,1 @@
+"""Where trials run: processes on this machine, or actors on a Ray cluster, behind one interface."""

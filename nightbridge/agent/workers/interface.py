@@ -1,0 +1,30 @@
+"""What the pool needs from any kind of worker."""
+
+from typing import Any, Protocol
+
+Message = dict[str, Any]
+
+
+class WorkerLost(Exception):
+    """The worker died before it answered. The job may be innocent."""
+
+
+class Worker(Protocol):
+    def call(self, job: Message, timeout: float | None = None) -> Message:
+        """Wait for the answer to one job. Raises WorkerLost, or TimeoutError after which the worker must be closed."""
+
+    def is_alive(self) -> bool: ...
+
+    def close(self) -> None:
+        """End it at once. Any thread may call this, any number of times, and a waiting `call` then raises WorkerLost."""
+
+
+class Executor(Protocol):
+    device: str
+
+    def spawn(self) -> Worker: ...
+
+    def capacity(self, loaded: Message | None) -> int:
+        """How many workers to use: at first, and then given the first one's answer to `load`."""
+
+    def close(self) -> None: ...

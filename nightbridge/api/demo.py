@@ -1,0 +1,44 @@
+"""The whole product on the bundled store."""
+
+import itertools
+from pathlib import Path
+
+from nightbridge.agent.verdict import verdict
+from nightbridge.api.runs import run
+from nightbridge.errors import InputError
+from nightbridge.features.progress import say
+from nightbridge.report.leaderboard import render
+from nightbridge.report.page import write_report
+from nightbridge.report.table import Selection
+from nightbridge.report.verdict import verdict_lines
+from nightbridge.report.words import command
+from nightbridge.text import printable
+
+STORE = Path(__file__).parents[1] / "demo_store"
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+STUDY = {
+    "features": STORE,
+    "thresholds": {"t2v_r1": "25%", "t2v_r5": "60%"},
+    "llm": {"model": f"local:{MODEL}", "batch": 2},
+}
+
+
+def demo(folder: Path | None = None, time: str = "75s") -> None:
+    from huggingface_hub import snapshot_download
+
+    names = (Path("nightbridge-demo" + (f"-{number}" if number > 1 else "")) for number in itertools.count(1))
+    folder = folder or next(name for name in names if not name.exists())
+    say(
+        "The demo's clips are rendered shapes, encoded by the real V-JEPA 2 and CLIP, and its LLM is tiny "
+        f"({MODEL}, a download of 270 MB). It shows how the tool works, not what a strong model finds on real video."
+    )
+    snapshot_download(MODEL, allow_patterns=["*.json", "model.safetensors"], token=False)  # outside the budget
+    outcome = run(STUDY, folder, time=time)
+    if outcome.reason not in ("time", "trials", "exhausted"):
+        raise InputError(f"The demo stopped early ({outcome.reason}). To carry on: {command('resume', folder)}")
+    print(render(folder, Selection(top=8))[0], end="\n\nThe LLM's best trials:\n")
+    print(render(folder, Selection(top=3, source="llm"))[0], end="\n\n")
+    print("\n".join(verdict_lines(verdict(folder))))
+    print(
+        printable(f"\nOpen {write_report(folder)}, or take the winner away: {command('export', folder, '-o', 'model')}")
+    )
