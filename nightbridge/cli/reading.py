@@ -103,7 +103,9 @@ def report(
 @app.command("to-optuna")
 def to_optuna(
     run: Run,
-    output: Annotated[Path | None, Option("--output", "-o", help="Default: RUN/optuna.db.")] = None,
+    output: Annotated[
+        Path | None, Option("--output", "-o", help="Default: RUN/optuna.journal. NAME.db makes SQLite, slowly.")
+    ] = None,
     replace: Annotated[bool, Option("--replace", help="Overwrite the file if it exists.")] = False,
 ) -> None:
     """Copy the trials into an Optuna storage, for optuna-dashboard."""

@@ -17,23 +17,30 @@ from nightbridge.search_space.space import summary
 from nightbridge.text import duration, one_line
 
 MAX_POINTS = 100  # of one curve
+Point = tuple[int, float | None, float]  # epoch, loss, score
 
 
-def _curves(view: Overview) -> dict[int, list[list[Any]]]:
-    """Each trial's epoch, loss and score in per cent."""
+def curves_of(view: Overview) -> dict[int, list[Point]]:
     found, curves = defaultdict(list), schema.curves
     for trial, epoch, loss, score in view.record.fetch(select(curves).order_by(*curves.primary_key)):
-        found[trial].append([epoch, loss and float(f"{loss:.4g}"), round(100 * score, 2)])
+        found[trial].append((epoch, loss, score))
     return found
 
 
+def _drawn(curve: Sequence[Point], best: int | None) -> list[Point]:
+    """A long curve is thinned, but keeps its ends and its best epoch."""
+    return [
+        (epoch, loss and float(f"{loss:.4g}"), round(100 * score, 2))
+        for place, (epoch, loss, score) in enumerate(curve)
+        if place % (len(curve) // MAX_POINTS + 1) == 0 or epoch in (best, curve[-1][0])
+    ]
+
+
 def board_data(view: Overview, trials: Sequence[Trial]) -> dict[str, Any]:
-    names, objective, curves = measure_names(view), view.study.objective, _curves(view)
+    names, objective, curves = measure_names(view), view.study.objective, curves_of(view)
     proposals = {row.id: row for row in view.record.rows(schema.proposals)}
 
     def row(trial: Trial) -> dict[str, Any]:
-        curve = curves.get(trial.number, [])
-        step = max(1, -(-len(curve) // MAX_POINTS))
         return {
             "trial": trial.number,
             "mark": mark(view, trial),
@@ -51,9 +58,7 @@ def board_data(view: Overview, trials: Sequence[Trial]) -> dict[str, Any]:
             "reasoning": reasoning(objective, proposals.get(trial.proposal)),
             "error": one_line(trial.error or "", LONGEST_TEXT),
             "best": trial.best_epoch,
-            "curve": [
-                p for i, p in enumerate(curve) if i % step == 0 or i == len(curve) - 1 or p[0] == trial.best_epoch
-            ],
+            "curve": _drawn(curves.get(trial.number, []), trial.best_epoch),
         }
 
     return {

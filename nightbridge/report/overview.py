@@ -5,7 +5,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import Row, func, select
+from sqlalchemy import ColumnElement, Row, func, select
 
 from nightbridge.db import schema
 from nightbridge.db.record import Record, T
@@ -84,26 +84,27 @@ class Overview:
     def last_failure(self) -> Trial | None:
         return next(iter(self.record.trials(T.status == "failed", order=[T.number.desc()], limit=1)), None)
 
+    def _count(self, by: ColumnElement[str], *where: ColumnElement[bool]) -> dict[str, int]:
+        return {row[0]: row[1] for row in self.record.fetch(select(by, func.count()).where(*where).group_by(by))}
+
     @cached_property
     def llm(self) -> dict[str, Any] | None:
         """What became of the LLM's calls and proposals; None if the run never had one."""
         record, calls, proposals = self.record, schema.calls.c, schema.proposals.c
         settings = self.study.settings["llm"] or {}
-        by_status = {status: n for status, n in record.fetch(select(calls.status, func.count()).group_by(calls.status))}
+        by_status = self._count(calls.status)
         if not settings and not by_status:
             return None
         latest = record.last(schema.calls, calls.status != "pending")
         trouble = record.last(schema.calls, calls.error.is_not(None))
-        proposed = select(proposals.status, func.count()).where(proposals.source == "llm").group_by(proposals.status)
-        sources = select(T.source, func.count()).where(T.arm == "agent", T.status.in_(FINISHED)).group_by(T.source)
-        turns = {source: n for source, n in record.fetch(sources)}
+        proposed = self._count(proposals.status, proposals.source == "llm")
+        turns = self._count(T.source, T.arm == "agent", T.status.in_(FINISHED))
         return {
             "model": settings.get("model") or (latest.model if latest else None),
             "max_usd": settings.get("max_usd"),
             "max_tokens": settings.get("max_tokens"),
             "calls": dict.fromkeys(("ok", "error", "lost", "pending"), 0) | by_status,
-            "proposals": dict.fromkeys(("run", "waiting", "invalid", "repeated"), 0)
-            | {status: n for status, n in record.fetch(proposed)},
+            "proposals": dict.fromkeys(("run", "waiting", "invalid", "repeated"), 0) | proposed,
             "trials": turns.get("llm", 0),
             "agent_trials": sum(turns.values()),
             "failing": bool(latest and latest.status == "error"),

@@ -39,6 +39,7 @@ def values(intervals: Result) -> dict[str, float | None]:
 def system_rows(result: Result, names: Sequence[str]) -> list[list[str]]:
     """The judged trial and each reference on the test split, under a heading."""
     systems = {f"trial {result['trial']}": result["metrics"], **result["references"]}
+    names = [name for name in names if any(name in found for found in result["references"].values())]
     rows = [["on the same videos", *names, "its lead, points"]]
     for system, found in systems.items():
         lead = result["against"].get(system)

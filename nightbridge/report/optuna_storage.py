@@ -1,0 +1,107 @@
+"""`nightbridge to-optuna`: a copy of the trials that optuna-dashboard opens."""
+
+import shlex
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from datetime import datetime, timedelta
+from pathlib import Path
+
+import optuna
+from optuna.distributions import BaseDistribution
+from optuna.storages.journal import JournalFileBackend
+from optuna.trial import FrozenTrial, TrialState
+from sqlalchemy import URL
+
+from nightbridge.db import schema
+from nightbridge.db.record import read_run
+from nightbridge.db.rows import Trial
+from nightbridge.errors import InputError
+from nightbridge.files import write_atomically
+from nightbridge.report.board import curves_of
+from nightbridge.report.output import writing
+from nightbridge.report.overview import Overview
+from nightbridge.report.trial import reasoning
+from nightbridge.search_space.distributions import distribution
+from nightbridge.search_space.shape import DataShape
+from nightbridge.search_space.space import Space
+from nightbridge.text import printable
+
+SQLITE_SUFFIXES = (".db", ".sqlite", ".sqlite3")  # any other name gets a journal, which Optuna writes far faster
+STATES = {"complete": TrialState.COMPLETE, "pruned": TrialState.PRUNED, "failed": TrialState.FAIL}
+
+
+def _url(path: Path) -> str:
+    return str(URL.create("sqlite", database=str(path)))
+
+
+def dashboard_command(path: Path) -> str:
+    storage = _url(path) if path.suffix in SQLITE_SUFFIXES else str(path.absolute())
+    return printable(shlex.join(["optuna-dashboard", storage]))
+
+
+def write_storage(run: Path | str, output: Path | None = None, overwrite: bool = False) -> Path:
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    with read_run(run) as record, writing(record.folder, output, "optuna.journal") as path:
+        if path.exists() and not overwrite:
+            raise InputError(f"{path} exists, and may hold notes made in the dashboard. Add --replace, or give -o.")
+        view = Overview(record)
+        with tempfile.TemporaryDirectory() as folder:
+            draft = Path(folder) / "draft"
+            study = optuna.create_study(
+                storage=_url(draft)
+                if path.suffix in SQLITE_SUFFIXES
+                else optuna.storages.JournalStorage(JournalFileBackend(str(draft))),
+                study_name=printable(record.folder.path.resolve().name),
+                direction="maximize",
+            )
+            study.set_user_attr("objective", f"{view.study.objective} on validation, on {view.pool()}")
+            study.set_user_attr("thresholds", view.study.thresholds)
+            study.set_user_attr("references", view.study.reference_scores)
+            study.set_user_attr("notes", [view.standing(), *view.notes])
+            study.add_trials(_copies(view))
+            write_atomically(path, draft.read_bytes())
+    return path
+
+
+def _distributions(view: Overview, trials: Sequence[Trial]) -> dict[str, BaseDistribution]:
+    """The study's ranges, widened to every value tried: queued trials and earlier launches may lie outside them."""
+    tried, found = defaultdict(set), {}
+    for trial in trials:
+        for name, value in trial.config.items():
+            tried[name].add(value)
+    space = Space(DataShape(**view.study.facts["shape"]), view.study.settings["space"])
+    for name, values in tried.items():
+        parameter = space.parameters[name]
+        if parameter.span is None:
+            parameter = replace(parameter, choices=tuple(sorted({*parameter.choices, *values})))
+        else:
+            low, high = min(*parameter.span, *values), max(*parameter.span, *values)
+            parameter = replace(parameter, span=(low, high), log=parameter.log and low > 0)
+        found[name] = distribution(parameter)
+    return found
+
+
+def _copies(view: Overview) -> Iterator[FrozenTrial]:
+    """Every trial in order, so that the numbers agree. Times count the search's own clock from the study's start."""
+    trials, curves = view.record.trials(), curves_of(view)
+    distributions, began = _distributions(view, trials), datetime.fromisoformat(view.study.created_at)
+    proposals = {row.id: row for row in view.record.rows(schema.proposals)}
+    for trial in trials:
+        state = STATES.get(trial.status, TrialState.RUNNING)
+        said = {"reasoning": reasoning(view.study.objective, proposals.get(trial.proposal)), "error": trial.error}
+        copy = optuna.trial.create_trial(
+            state=state,
+            value=trial.score if trial.status in ("complete", "pruned") else None,
+            params=trial.config,
+            distributions={name: distributions[name] for name in trial.config},
+            intermediate_values={epoch: score for epoch, _, score in curves.get(trial.number, [])},
+            user_attrs={"trial": trial.number, "arm": trial.arm, "source": trial.source}
+            | {name: trial.metrics[name] for name in view.measures if name in trial.metrics}
+            | {name: text for name, text in said.items() if text},
+        )
+        if state.is_finished():
+            copy.datetime_complete = began.astimezone().replace(tzinfo=None) + timedelta(seconds=trial.clock or 0)
+            copy.datetime_start = copy.datetime_complete - timedelta(seconds=trial.seconds)
+        yield copy

@@ -1,0 +1,36 @@
+import shlex
+
+import optuna
+import pytest
+from optuna.storages.journal import JournalFileBackend
+
+from nightbridge.db.rows import Trial
+from tests.report.runs import make_run, writing
+
+
+@pytest.mark.parametrize("name", ["a copy.journal", "a copy.db"])
+def test_optuna_reads_back_every_trial(read, tmp_path, name):
+    run = make_run(tmp_path / "run", 13)
+    with writing(run) as writer:
+        beyond = writer.trial(0).config | {"width": 48, "weight_decay": 0.0, "whiten": 0.9}
+        writer.save_trial(Trial(13, "running", "user", "user", beyond, 0))
+        trials = [(trial, writer.curve(trial.number)) for trial in writer.trials()]
+    _, storage = shlex.split(read("to-optuna", run, "-o", tmp_path / name).out)
+    if name.endswith("journal"):
+        storage = optuna.storages.JournalStorage(JournalFileBackend(storage))
+    copies = optuna.load_study(study_name=None, storage=storage).trials
+    assert {copy.state.name for copy in copies} == {"COMPLETE", "PRUNED", "FAIL", "RUNNING"}
+    for (trial, curve), copy in zip(trials, copies, strict=True):
+        assert (copy.number, copy.params, copy.value) == (trial.number, trial.config, trial.score)
+        assert copy.intermediate_values == {point["epoch"]: point["score"] for point in curve}
+        assert copy.user_attrs["source"] == trial.source
+    assert "Guess 5." in copies[5].user_attrs["reasoning"]
+
+
+def test_an_earlier_copy_is_replaced_only_on_request(read, run):
+    (run / "optuna.journal").write_text("notes")
+    assert "--replace" in read("to-optuna", run, code=2).err
+    assert "record" in read("to-optuna", run, "--replace", "-o", run / "study.db", code=2).err
+    assert (run / "optuna.journal").read_text() == "notes"
+    read("to-optuna", run, "--replace")
+    assert "t2v_mean" in (run / "optuna.journal").read_text()
