@@ -9,6 +9,7 @@ A script takes a Request and returns a Response:
 import json
 import random
 import threading
+import time
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -20,6 +21,7 @@ class Request:
     headers: dict
     body: dict
     billed: int = 0  # the tokens that the response claimed
+    arrived: float = field(default_factory=time.monotonic)
 
     @property
     def prompt(self):

@@ -209,6 +209,8 @@ class Advisor:
             else:
                 rejected.append(proposal)
                 self._turns.rejected()
+        usable = f"{len(found) - len(rejected)} of {len(found)} proposals are new and valid"
+        log.debug(f"LLM call {call}: {usable}; share {self._turns.share:.0%}")
         self._repairs = self._repairs + 1 if rejected and self._repairs < REPAIRS else 0
         self._rejected = rejected if self._repairs else []
         self._barren = self._barren + 1 if len(rejected) == len(found) else 0

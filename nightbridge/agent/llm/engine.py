@@ -11,6 +11,7 @@ from queue import SimpleQueue
 from typing import Any
 
 TEMPERATURE = 1.0  # colder, a small model copies the best trial
+FEW_TOKENS = 3  # for so few, oneDNN takes longer to prepare a product than plain code takes to compute it
 
 
 class Engine:
@@ -37,7 +38,9 @@ class Engine:
         from llguidance import LLMatcher
 
         chat = [{"role": "user", "content": prompt}]
-        asked = self._tokenizer.apply_chat_template(chat, add_generation_prompt=True, enable_thinking=False)["input_ids"]
+        asked = self._tokenizer.apply_chat_template(chat, add_generation_prompt=True, enable_thinking=False)[
+            "input_ids"
+        ]
         if len(asked) + reply_tokens > (context := getattr(self._config, "max_position_embeddings", sys.maxsize)):
             return {"fault": "OVERFLOW", "error": f"the prompt overflows the model's context of {context} tokens"}
         grammar = LLMatcher.grammar_from_json_schema(schema, overrides={"whitespace_flexible": False})
@@ -49,10 +52,11 @@ class Engine:
             tokens += forced
             if matcher.is_stopped() or len(tokens) - len(asked) >= reply_tokens:
                 break
+            torch.backends.mkldnn.enabled = len(tokens) - fed > FEW_TOKENS  # type: ignore[assignment]
             with torch.inference_mode():
                 new = torch.tensor([tokens[fed:]], device=self._model.device)
-                output = self._model(new, past_key_values=cache, use_cache=True, logits_to_keep=1)
-            fed, cache = len(tokens), output.past_key_values
+                output = self._model(new, cache=cache, use_cache=True, logits_to_keep=1)
+            fed, cache = len(tokens), output.cache
             allowed = torch.frombuffer(bytearray(matcher.compute_logit_bias()), dtype=torch.uint8).nonzero()[:, 0]
             chances = (output.logits[0, -1].float().cpu()[allowed] / TEMPERATURE).softmax(0)
             tokens.append(int(allowed[torch.multinomial(chances, 1, generator=generator)]))

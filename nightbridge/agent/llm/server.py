@@ -19,6 +19,8 @@ from nightbridge.text import one_line
 MAX_BODY_BYTES = 1_000_000
 CONNECT_SECONDS = 5
 MAX_RETRY_AFTER = 3600
+# The client reads the last one back, to know that it is not to parse the body.
+_PLAIN_HEADERS = {"host", "content-length", "content-type", "user-agent", "x-stainless-raw-response"}
 _OVERFLOW = re.compile(
     r"context[ _](length|window|size)|(prompt|input|request) (is )?too (long|large)|too many (input )?tokens"
 )
@@ -79,10 +81,8 @@ class ServerModel:
     async def _set_headers(self, request: httpx2.Request) -> None:
         """The client fills headers from OPENAI_* variables whatever the URL is. Other servers get none of them."""
         if self._settings.base_url != OPENAI_URL:
-            request.headers.clear()
-            request.headers["host"] = request.url.netloc.decode()
-            request.headers["content-length"] = str(len(request.content))
-            request.headers.update({"content-type": "application/json", "user-agent": "nightbridge"})
+            for name in set(request.headers) - _PLAIN_HEADERS:
+                del request.headers[name]
         request.headers["accept-encoding"] = "identity"
         if self._key:
             request.headers["authorization"] = f"Bearer {self._key}"

@@ -34,6 +34,7 @@ class Turns:
     def rejected(self) -> None:
         """An invalid or repeated proposal loses to every rival."""
         self._window.append(None)
+        self.share = self._fixed or self._earned()
 
     def restore(self, latest: list[int | None]) -> None:
         """The latest proposals of earlier launches: each one's trial, or None if it was rejected."""
