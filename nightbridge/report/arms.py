@@ -93,6 +93,9 @@ def compare(view: Overview, trials: Sequence[Trial] | None = None) -> Comparison
             "best_at_equal_trials": best_of(defaults + own[:count]),
             "best_at_equal_seconds": best_of(defaults + own[: bisect(clocks[arm], seconds)]),
         }
+        if "clip_alone" in view.objective and (best := rows[arm]["best"]) is not None:
+            leader = next(trial for trial in defaults + own if trial.status == "complete" and trial.score == best)
+            rows[arm]["clip_alone"] = view.record.trial(leader.number).metrics.get("clip_alone")
     proposed, total = [trial for trial in arms.get("agent", []) if trial.source == "llm"], sum(proposals.values())
     found: Comparison = {
         "objective": view.study.objective,
@@ -195,10 +198,12 @@ def arm_rows(found: Comparison) -> list[list[str]]:
         rows.append(["LLM tokens", *(f"{arm['tokens']:,}" for arm in arms)])
         rows.append(["money", *("no price" if arm["usd"] is None else dollars(arm["usd"]) for arm in arms)])
     scores = {"median": f"median {found['objective']}, %", "best": "best"}
+    if any("clip_alone" in arm for arm in arms):
+        scores["clip_alone"] = "clip_alone of that trial"
     if len(arms) > 1:
         scores["best_at_equal_trials"] = f"best after {counted(equal['trials'], 'trial')} each"
         scores["best_at_equal_seconds"] = f"best after {duration(equal['seconds'])} each"
-    return rows + [[title, *(percent(arm[key]) for arm in arms)] for key, title in scores.items()]
+    return rows + [[title, *(percent(arm.get(key)) for arm in arms)] for key, title in scores.items()]
 
 
 def comparison_lines(view: Overview, found: Comparison) -> list[str]:

@@ -16,7 +16,7 @@ from nightbridge.db.rows import Trial
 from nightbridge.measures.names import RETENTION
 from nightbridge.report.arms import best_of, by_arm, forecasts
 from nightbridge.report.overview import Overview
-from nightbridge.report.words import amount
+from nightbridge.report.words import amount, points
 from nightbridge.text import one_line
 
 INK, GREY = "#1c2430", "#667085"
@@ -166,6 +166,17 @@ def _retention(view: Overview, trials: Sequence[Trial]) -> Iterator[Chart]:
             if name in view.study.thresholds:
                 limit = 100 * view.study.thresholds[name]
                 axes.axvline(limit, color=GREY, linestyle="--", linewidth=1, label="threshold")
-            kept = view.winner.metrics.get(name) if view.winner else None
-            caption = "" if kept is None else f"The best model keeps {amount(name, kept)}."
-            yield _chart(axes, f"Retention of {label}", caption)
+            yield _chart(axes, f"Retention of {label}", _price(view, trials, name))
+
+
+def _price(view: Overview, trials: Sequence[Trial], name: str) -> str:
+    """What the winner keeps, and what it would cost to keep the most."""
+    kept = {trial.number: (value, trial.score) for trial in trials if (value := trial.metrics.get(name)) is not None}
+    if not view.winner or view.winner.number not in kept:
+        return ""
+    own, most = kept[view.winner.number], max(kept, key=kept.__getitem__)
+    said = f"Trial {view.winner.number} keeps {amount(name, own[0])}."
+    if kept[most][0] == own[0]:
+        return f"{said} No trial keeps more."
+    change = points((kept[most][1] or 0) - (own[1] or 0))
+    return f"{said} Trial {most} keeps the most, {amount(name, kept[most][0])}, and scores {change} points."

@@ -56,8 +56,9 @@ def leaderboard_lines(view: Overview, trials: Sequence[Trial], sort: str | None 
     lines = [*wrapped(f"Validation, in per cent, on {view.pool()}; best {sorted_by} first."), ""]
     lines += grid([*columns, seconds], optional) if sorted_by == "seconds" else grid(columns, [seconds, *optional])
     if kept and trials:
-        lines += ["", *wrapped("Retention, in per cent of what the encoder's tokens hold of each label:"), ""]
-        lines += grid([names, scores(study.objective), *map(scores, kept)])
+        about = "What Recall costs in retention: per cent of what the encoder's tokens hold of each label."
+        lines += ["", *wrapped(f"{about} `--sort {kept[0]}` lists the trials that keep most."), ""]
+        lines += grid([names, *map(scores, [*view.objective, *kept])])
     lines.append("")
     if not trials and view.winner:
         lines.append("No trial matches.")

@@ -11,7 +11,17 @@ from nightbridge.db import schema
 from nightbridge.db.record import Record, T
 from nightbridge.db.rows import FINISHED, Trial
 from nightbridge.report.verdict import verdict_of
-from nightbridge.report.words import amount, command, counted, dollars, listed, number, points, with_interval
+from nightbridge.report.words import (
+    amount,
+    command,
+    counted,
+    dollars,
+    listed,
+    number,
+    points,
+    translator_share,
+    with_interval,
+)
 from nightbridge.text import duration, one_line
 
 STOPS = {
@@ -27,7 +37,14 @@ PLANNED_STOPS = ("time", "trials", "exhausted")
 
 
 def model_name(trial: Trial) -> str:
-    return f"{trial.config.get('family')} on {trial.config.get('variant')}"
+    fused = ", fused with CLIP" if "fusion" in trial.config else ""
+    return f"{trial.config.get('family')} on {trial.config.get('variant')}{fused}"
+
+
+def untrained(trial: Trial) -> str:
+    """A trained family's name would mislead where the kept weights are those that it started from."""
+    is_start = trial.status == "complete" and trial.config.get("start") == "ridge" and trial.best_epoch == 0
+    return " No epoch beat the ridge solution that it started from, so that is what was kept." if is_start else ""
 
 
 class Overview:
@@ -75,10 +92,14 @@ class Overview:
         return [*self.study.facts["notes"], *filter(None, [self.study.pool_note])]
 
     @cached_property
+    def objective(self) -> list[str]:
+        """The objective's columns in a table. A fused score never stands without CLIP's own."""
+        return [self.study.objective, *(["clip_alone"] if self.study.facts["shape"]["fused"] else [])]
+
+    @cached_property
     def measures(self) -> list[str]:
-        """The measures that tables show. A fused score never stands without CLIP's own."""
-        objective, *others = self.study.headline
-        return [objective, *(["clip_alone"] if self.study.facts["shape"]["fused"] else []), *others]
+        """The measures that tables show."""
+        return [*self.objective, *self.study.headline[1:]]
 
     @cached_property
     def last_failure(self) -> Trial | None:
@@ -171,7 +192,7 @@ class Overview:
         said = f"{name} {amount(name, trial.score)} on validation ({self.study.facts['videos']['val']:,} videos)"
         if alone is None or trial.score is None:
             return said
-        return f"{said}; CLIP alone has {amount(name, alone)}, so the translator adds {points(trial.score - alone)}"
+        return said + translator_share(trial.score, alone)
 
     def against(self) -> str | None:
         name, score = self.study.objective, self.winner.score if self.winner else None
@@ -207,7 +228,7 @@ class Overview:
 
     def finalist_rows(self) -> list[list[str]]:
         """The cross-validation as a table, under a heading."""
-        name, shown = self.study.objective, [self.study.objective, *(["clip_alone"] * ("clip_alone" in self.measures))]
+        name, shown = self.study.objective, self.objective
         rows = [["finalist", *(f"{each}, validation" for each in shown), "cross-validation", "gap to the winner", ""]]
         for found in self.confirmation.finalists if self.confirmation else []:
             trial, won = self.record.trial(found["trial"]), len(rows) == 1

@@ -19,7 +19,7 @@ from nightbridge.report import arms, verdict, words
 from nightbridge.report.board import board_data
 from nightbridge.report.charts import draw_charts
 from nightbridge.report.output import writing
-from nightbridge.report.overview import Overview
+from nightbridge.report.overview import Overview, untrained
 from nightbridge.report.table import Selection, select_trials
 from nightbridge.search_space.declaration import PARAMETERS
 from nightbridge.search_space.parameter import spelled
@@ -58,7 +58,7 @@ def render_page(view: Overview) -> str:
         lstrip_blocks=True,
     )
     pages.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    pages.globals |= {"words": words, "arms": arms, "verdict": verdict, "summary": summary}
+    pages.globals |= {"words": words, "arms": arms, "verdict": verdict, "summary": summary, "untrained": untrained}
     pages.filters |= {"percent": percent, "duration": duration, "spelled": spelled}
     return pages.get_template("page.html").render(
         view=view,

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from nightbridge.db.record import read_run
-from nightbridge.report.overview import Overview, model_name
+from nightbridge.report.overview import Overview, model_name, untrained
 from nightbridge.report.table import entry
 from nightbridge.report.verdict import verdict_of
 from nightbridge.report.words import wrapped
@@ -49,7 +49,10 @@ def status_lines(view: Overview) -> list[str]:
         ("Spend", view.llm and view.spent()),
         ("LLM", view.llm_turns()),
         ("", view.llm_trouble()),
-        ("Best", winner and f"trial {winner.number}, {model_name(winner)}: {view.score_of(winner)}."),
+        (
+            "Best",
+            winner and f"trial {winner.number}, {model_name(winner)}: {view.score_of(winner)}.{untrained(winner)}",
+        ),
         ("" if winner else "Best", view.standing()),
         ("Against", view.against()),
         ("Thresholds", view.wanted() + (f": {met} on validation." if winner else ".")),

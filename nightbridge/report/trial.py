@@ -5,7 +5,8 @@ from typing import Any
 from sqlalchemy import Row
 
 from nightbridge.db.rows import Trial
-from nightbridge.report.overview import Overview, model_name
+from nightbridge.measures.names import CUTOFFS, DIRECTIONS, POOLED
+from nightbridge.report.overview import Overview, model_name, untrained
 from nightbridge.report.table import entry, status_of
 from nightbridge.report.words import amount, number, table, wrapped
 from nightbridge.search_space.space import summary
@@ -13,11 +14,14 @@ from nightbridge.text import duration, one_line
 
 LONGEST_TEXT = 4000
 SHOWN_EPOCHS = 60
+KINDS = (*(f"r{k}" for k in CUTOFFS), "mean", "median_rank", "mean_rank")
 
 
 def setting(trial: Trial) -> str:
     ending = f", ended by: {trial.ended}" if trial.ended and trial.ended != trial.status else ""
-    return f"Source {trial.source}, arm {trial.arm}, seed {trial.seed}, {duration(trial.seconds)}{ending}."
+    return f"Source {trial.source}, arm {trial.arm}, seed {trial.seed}, {duration(trial.seconds)}{ending}." + untrained(
+        trial
+    )
 
 
 def reasoning(objective: str, proposal: Row[Any] | None) -> str:
@@ -50,6 +54,18 @@ def _curve_lines(objective: str, curve: list[dict[str, Any]], best_epoch: int | 
     return table(rows)
 
 
+def _measure_lines(metrics: dict[str, float | None]) -> list[str]:
+    """Recall and rank as a table by direction, then the rest."""
+    rest, rows = dict(metrics), []
+    for suffix in ("", POOLED):
+        for direction in DIRECTIONS:
+            names = [f"{direction}_{kind}{suffix}" for kind in KINDS]
+            if names[0] in rest:
+                rows.append([f"  {direction}{suffix}", *(number(name, rest.pop(name, None)) for name in names)])
+    others = ", ".join(f"{name}={amount(name, value)}" for name, value in rest.items())
+    return [*(table([["  Recall in per cent", *KINDS], *rows]) if rows else []), *wrapped(others, "  ")]
+
+
 def trial_lines(view: Overview, trial: Trial) -> list[str]:
     data, objective = trial_data(view, trial), view.study.objective
     lines = wrapped(f"Trial {trial.number}, {model_name(trial)}: {status_of(view, trial)}")
@@ -61,16 +77,16 @@ def trial_lines(view: Overview, trial: Trial) -> list[str]:
     if data["winner"] or data["tied_with_winner"]:
         lines += wrapped(view.standing())
     why = reasoning(objective, view.record.proposal(trial))
-    measures = ", ".join(f"{name}={amount(name, value)}" for name, value in trial.metrics.items())
     sections = {
         "Error": one_line(trial.error or "", LONGEST_TEXT),
         "The LLM's reasoning" if trial.source == "llm" else "Reasoning": why,
         "Configuration": summary(trial.config),
-        "Measures on validation": measures,
     }
     for title, text in sections.items():
         if text:
             lines += ["", title, *wrapped(text, "  ")]
+    if trial.metrics:
+        lines += ["", "Measures on validation", *_measure_lines(trial.metrics)]
     if len(data["curve"]) > 1:
         lines += ["", "Curve", *(f"  {line}" for line in _curve_lines(objective, data["curve"], trial.best_epoch))]
     return lines

@@ -4,7 +4,17 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from nightbridge.measures.judge import Verdict, judge
-from nightbridge.report.words import amount, counted, listed, number, points_between, table, with_interval, wrapped
+from nightbridge.report.words import (
+    amount,
+    counted,
+    listed,
+    number,
+    points_between,
+    table,
+    translator_share,
+    with_interval,
+    wrapped,
+)
 
 OUTCOMES = {"PASS": "clears", "FAIL": "falls short", "INCONCLUSIVE": "undecided"}
 Result = Mapping[str, Any]
@@ -64,6 +74,10 @@ def reason(result: Result) -> str:
 def remarks(result: Result) -> list[str]:
     """What a reader needs beside the figures: the fall from validation, and how worn the test split is."""
     said = []
+    if alone := result["metrics"].get("clip_alone"):
+        objective = result["headline"][0]
+        own = result["metrics"][objective]["value"]
+        said.append(f"On test, {objective} is {amount(objective, own)}{translator_share(own, alone['value'])}.")
     if (drop := result.get("drop")) and None not in (drop["validation"], drop["test"]):
         name, fall = drop["measure"], drop["validation"] - drop["test"]
         said.append(
@@ -78,7 +92,7 @@ def verdict_lines(result: Result) -> list[str]:
     thresholds, fared = result["thresholds"], outcomes(result)
     lines = [f"{verdict_of(result)}: trial {result['trial']} on the test split of {result['pool']:,} videos"]
     lines += [*wrapped(reason(result)), ""]
-    names = list(dict.fromkeys([*thresholds, *result["metrics"]]))
+    names = dict.fromkeys([*thresholds, *result["headline"], *({"clip_alone"} & set(result["metrics"]))])
     rows = [["measure", "test, % (95% interval)", "threshold", ""]]
     for name in names:
         limit = number(name, thresholds[name]) if name in thresholds else ""

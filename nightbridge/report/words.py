@@ -38,6 +38,11 @@ def points_between(found: Mapping[str, float]) -> str:
     return f"{points(found['value'])} ({points(found['low'])} to {points(found['high'])})"
 
 
+def translator_share(fused: float, alone: float) -> str:
+    """What must follow a fused score."""
+    return f"; CLIP alone has {percent(alone)}%, so the translator adds {points(fused - alone)} points"
+
+
 def dollars(usd: float) -> str:
     return f"${usd:.4f}" if 0 < usd < 0.1 else f"${usd:,.2f}"
 

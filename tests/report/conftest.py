@@ -1,40 +1,10 @@
 import shutil
-import sys
-from dataclasses import dataclass
 
 import pytest
 from playwright.sync_api import sync_playwright
 
-from nightbridge.cli import main
 from tests.report.runs import make_run
-
-
-@dataclass
-class Output:
-    code: int
-    out: str
-    err: str
-
-    @property
-    def prose(self):
-        """The output with its line breaks undone."""
-        return " ".join(self.out.split())
-
-
-@pytest.fixture
-def read(capsys, monkeypatch):
-    """The command line, in this process."""
-
-    def run(*arguments, code=0):
-        monkeypatch.setattr(sys, "argv", ["nightbridge", *map(str, arguments)])
-        with pytest.raises(SystemExit) as ended:
-            main()
-        output = Output(ended.value.code, *capsys.readouterr())
-        assert output.code == code, output.err
-        return output
-
-    monkeypatch.setenv("COLUMNS", "100")
-    return run
+from tests.tools import nightbridge
 
 
 @pytest.fixture(scope="session")
@@ -55,13 +25,13 @@ def browser():
 
 
 @pytest.fixture
-def visit(browser, read):
+def visit(browser):
     """Write a run's page and open it offline. Any request, console message or dialog fails the test."""
     context, problems = browser.new_context(offline=True, viewport={"width": 1280, "height": 720}), []
 
     def open_report(run):
         page, path = context.new_page(), run.parent / f"page-{len(context.pages)}.html"
-        read("report", run, "-o", path)
+        nightbridge("report", run, "-o", path)
         page.on("request", lambda sent: sent.url.startswith((path.as_uri(), "data:")) or problems.append(sent.url))
         for event in ("console", "pageerror", "dialog"):
             page.on(event, lambda problem: problems.append(str(problem)))

@@ -13,12 +13,18 @@ from nightbridge.db.writer import create_database, now, write_run
 from nightbridge.measures.names import DIRECTIONS, objectives
 from nightbridge.search_space.shape import DataShape
 from nightbridge.search_space.space import Space
+from tests.tools import nightbridge
 
 VARIANTS = {f"vjepa2_layer{layer}": [8, 1024] for layer in (16, 20, 24)}
 SHAPE = DataShape("videos", VARIANTS, 8, 512, False, 480, 9600, 160, 3200)
 THRESHOLDS = {"t2v_r1": 0.25, "t2v_r5": 0.5}
 RECALLS = objectives("videos", DIRECTIONS, small_pools=True)
 RANKS = [f"{direction}_{kind}_rank" for direction in DIRECTIONS for kind in ("median", "mean")]
+
+
+def prose(*arguments, **options):
+    """What a command prints, with its line breaks undone."""
+    return " ".join(nightbridge(*arguments, **options).stdout.split())
 
 
 @contextmanager
@@ -37,7 +43,7 @@ def metrics_at(score, rng):
     return recalls | ranks | plain | {"t2v_mean": score, "train_score": 0.9}
 
 
-def make_run(path, count, *, seed=0, llm_gain=0.0, notes=(), test_pool=160, stop="trials", **llm):
+def make_run(path, count, *, seed=0, llm_gain=0.0, notes=(), labels=(), test_pool=160, stop="trials", **llm):
     """Both arms draw scores from one distribution; every third agent trial is the LLM's, and `llm_gain` higher."""
     rng, space = np.random.default_rng(seed), Space(SHAPE)
     settings = Settings(features="store", thresholds=THRESHOLDS, llm={"model": "made-up", **llm})
@@ -45,7 +51,7 @@ def make_run(path, count, *, seed=0, llm_gain=0.0, notes=(), test_pool=160, stop
     path.mkdir()
     create_database(
         RunFolder(path),
-        registration=registration | {"seed": seed, "labels": [], "directions": list(DIRECTIONS)},
+        registration=registration | {"seed": seed, "labels": list(labels), "directions": list(DIRECTIONS)},
         splits={},
         facts={
             "videos": {"train": 480, "val": 160, "test": test_pool},
@@ -107,6 +113,7 @@ def judge_winner(path, r1):
             "trial": writer.winner().number,
             "metrics": around(t2v_r1=r1, t2v_r5=0.7, t2v_mean=0.6),
             "thresholds": THRESHOLDS,
+            "headline": writer.study.headline,
             "pool": 160,
             "references": {"untrained CLIP": around(t2v_r1=0.5, t2v_r5=0.78, t2v_mean=0.71)},
             "against": around(**{"untrained CLIP": -0.11}),

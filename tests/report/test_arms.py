@@ -1,26 +1,25 @@
-import json
-
 import numpy as np
 import pytest
 
 from nightbridge.db.rows import Trial
 from nightbridge.report.arms import duels
-from tests.report.runs import make_run, propose, writing
+from tests.report.runs import make_run, propose, prose, writing
+from tests.tools import nightbridge
 
 
-def compared(read, run):
-    return json.loads(read("compare", run, "--format", "json").out)
+def compared(run):
+    return nightbridge("compare", run, "--format", "json").json()
 
 
 @pytest.mark.parametrize(("gain", "finding"), [(0, "no better"), (-0.2, "no better"), (0.2, "ahead")])
-def test_the_llm_is_credited_only_for_better_proposals(read, tmp_path, gain, finding):
-    found = compared(read, make_run(tmp_path / "run", 120, llm_gain=gain))
+def test_the_llm_is_credited_only_for_better_proposals(tmp_path, gain, finding):
+    found = compared(make_run(tmp_path / "run", 120, llm_gain=gain))
     assert found["finding"] == finding
     assert ("scored lower" in found["answer"]) == (gain < 0)
 
 
-def test_a_few_good_proposals_prove_nothing(read, tmp_path):
-    assert "cannot show a difference" in compared(read, make_run(tmp_path / "run", 30, llm_gain=0.3))["answer"]
+def test_a_few_good_proposals_prove_nothing(tmp_path):
+    assert "cannot show a difference" in compared(make_run(tmp_path / "run", 30, llm_gain=0.3))["answer"]
 
 
 def test_the_interval_covers_a_tie_between_equal_sides_that_both_learn():
@@ -32,12 +31,12 @@ def test_the_interval_covers_a_tie_between_equal_sides_that_both_learn():
     assert 0.9 < np.mean(covered) < 0.99
 
 
-def test_arms_are_compared_by_trials_compute_and_money(read, run):
+def test_arms_are_compared_by_trials_compute_and_money(run):
     with writing(run) as writer:
         for status in ["invalid"] * 6 + ["repeated"] * 4:
             propose(writer, "", status=status)
         trials = writer.trials()
-    found = compared(read, run)
+    found = compared(run)
     for arm, row in found["arms"].items():
         own = [trial for trial in trials if trial.arm == arm and trial.source != "default"]
         clock = np.cumsum([trial.seconds for trial in own])
@@ -51,7 +50,7 @@ def test_arms_are_compared_by_trials_compute_and_money(read, run):
 
 
 @pytest.mark.parametrize("blind", [False, True])
-def test_it_says_what_one_run_cannot_show(read, tmp_path, blind):
-    said = read("compare", make_run(tmp_path / "run", 20, blind=blind)).prose
+def test_it_says_what_one_run_cannot_show(tmp_path, blind):
+    said = prose("compare", make_run(tmp_path / "run", 20, blind=blind))
     assert "One run cannot establish a winner" in said
     assert ("not blind" in said) != blind

@@ -6,16 +6,17 @@ from optuna.storages.journal import JournalFileBackend
 
 from nightbridge.db.rows import Trial
 from tests.report.runs import make_run, writing
+from tests.tools import nightbridge
 
 
 @pytest.mark.parametrize("name", ["a copy.journal", "a copy.db"])
-def test_optuna_reads_back_every_trial(read, tmp_path, name):
+def test_optuna_reads_back_every_trial(tmp_path, name):
     run = make_run(tmp_path / "run", 13)
     with writing(run) as writer:
         beyond = writer.trial(0).config | {"width": 48, "weight_decay": 0.0, "whiten": 0.9}
         writer.save_trial(Trial(13, "running", "user", "user", beyond, 0))
         trials = [(trial, writer.curve(trial.number)) for trial in writer.trials()]
-    _, storage = shlex.split(read("to-optuna", run, "-o", tmp_path / name).out)
+    _, storage = shlex.split(nightbridge("to-optuna", run, "-o", tmp_path / name).stdout)
     if name.endswith("journal"):
         storage = optuna.storages.JournalStorage(JournalFileBackend(storage))
     copies = optuna.load_study(study_name=None, storage=storage).trials
@@ -27,10 +28,10 @@ def test_optuna_reads_back_every_trial(read, tmp_path, name):
     assert "Guess 5." in copies[5].user_attrs["reasoning"]
 
 
-def test_an_earlier_copy_is_replaced_only_on_request(read, run):
+def test_an_earlier_copy_is_replaced_only_on_request(run):
     (run / "optuna.journal").write_text("notes")
-    assert "--replace" in read("to-optuna", run, code=2).err
-    assert "record" in read("to-optuna", run, "--replace", "-o", run / "study.db", code=2).err
+    assert "--replace" in nightbridge("to-optuna", run, status=2).stderr
+    assert "record" in nightbridge("to-optuna", run, "--replace", "-o", run / "study.db", status=2).stderr
     assert (run / "optuna.journal").read_text() == "notes"
-    read("to-optuna", run, "--replace")
+    nightbridge("to-optuna", run, "--replace")
     assert "t2v_mean" in (run / "optuna.journal").read_text()

@@ -1,10 +1,9 @@
-import json
-
 import pytest
 
 from nightbridge.db import schema
 from nightbridge.db.record import T
 from tests.report.runs import call, judge_winner, make_run, writing
+from tests.tools import nightbridge
 
 HOSTILE = "</script><script>alert(1)</script><img src=missing.png onerror=alert(2)> {{ 7 * 7 }} <!-- $\\frac$"
 
@@ -13,8 +12,8 @@ def column(page, name):
     return page.locator(f"tr.trial td[data-column={name}]").all_text_contents()
 
 
-def test_the_first_screen_answers_the_five_questions(visit, read, run):
-    page, best = visit(run), json.loads(read("show", run, "--format", "json").out)
+def test_the_first_screen_answers_the_five_questions(visit, run):
+    page, best = visit(run), nightbridge("show", run, "--format", "json").json()
     answers = {
         "#verdict": ["Not judged", f"nightbridge verdict {run}"],
         "#best": [f"Trial {best['trial']}: {best['config']['family']}", f"{100 * best['score']:.1f}%"],
@@ -38,8 +37,8 @@ def test_the_first_screen_answers_the_five_questions(visit, read, run):
     assert page.evaluate("document.documentElement.scrollWidth") == 390
 
 
-def test_the_leaderboard_sorts_filters_and_opens_trials(visit, read, run):
-    page, rows = visit(run), json.loads(read("leaderboard", run, "--all", "--format", "json").out)
+def test_the_leaderboard_sorts_filters_and_opens_trials(visit, run):
+    page, rows = visit(run), nightbridge("leaderboard", run, "--all", "--format", "json").json()
     assert len(column(page, "trial")) < 60
     page.click("#more")
     assert [int(cell.split()[0]) for cell in column(page, "trial")] == [row["trial"] for row in rows]
@@ -63,17 +62,16 @@ def test_the_leaderboard_sorts_filters_and_opens_trials(visit, read, run):
     assert set(column(page, "meets")) == {"yes"}
 
 
-def test_text_from_captions_and_the_llm_stays_text(visit, run):
+def test_text_from_captions_and_the_llm_stays_text(visit, tmp_path):
+    run = make_run(tmp_path / "run", 20, notes=[HOSTILE], labels=[HOSTILE])
     with writing(run) as writer:
-        winner, study = writer.winner(), writer.study
+        winner = writer.winner()
         examples = [{"caption": HOSTILE, "video": HOSTILE, "rank": rank, "top": HOSTILE} for rank in (1, 9)]
         writer.add(schema.checkpoints, trial=winner.number, kind="best", path="", sha256="", bytes=0, examples=examples)
         writer.add(schema.audits, trial=winner.number, result={"sentences": [HOSTILE], "rows": [[HOSTILE]] * 2})
         writer.change(schema.proposals, hypothesis=HOSTILE)
         writer.change(schema.trials, T.number == 12, error=HOSTILE)
         writer.change(schema.trials, T.number == winner.number, metrics=winner.metrics | {f"retention_{HOSTILE}": 0.5})
-        facts, registration = study.facts | {"notes": [HOSTILE]}, study.registration | {"labels": [HOSTILE]}
-        writer.change(schema.study, facts=facts, registration=registration)
         call(writer, "error", error=HOSTILE)
     page = visit(run)
     page.click("#more")
@@ -103,12 +101,12 @@ def test_a_search_that_has_just_begun_has_a_page(visit, tmp_path):
     assert visit(run).inner_text("#stop .answer") == "Killed"
 
 
-def test_the_page_never_replaces_the_record_or_follows_a_link_out(read, run, tmp_path):
+def test_the_page_never_replaces_the_record_or_follows_a_link_out(run, tmp_path):
     before, outside = (run / "study.db").read_bytes(), tmp_path / "private.html"
     outside.write_text("mine")
     (run / "report.html").symlink_to(outside)
-    assert "points outside" in read("report", run, code=2).err
-    assert "part of a run's record" in read("report", run, "-o", run / "study.db", code=2).err
-    assert "not a plain file" in read("report", run, "-o", tmp_path, code=2).err
-    assert "cannot be written" in read("report", run, "-o", outside / "page.html", code=2).err
+    assert "points outside" in nightbridge("report", run, status=2).stderr
+    assert "part of a run's record" in nightbridge("report", run, "-o", run / "study.db", status=2).stderr
+    assert "not a plain file" in nightbridge("report", run, "-o", tmp_path, status=2).stderr
+    assert "cannot be written" in nightbridge("report", run, "-o", outside / "page.html", status=2).stderr
     assert (run / "study.db").read_bytes() == before and outside.read_text() == "mine"

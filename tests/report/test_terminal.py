@@ -14,31 +14,32 @@ from nightbridge.db.rows import Trial
 from nightbridge.report.table import trials_frame
 from nightbridge.report.verdict import verdict_lines
 from nightbridge.report.words import grid, screen_width
-from tests.report.runs import call, judge_winner, make_run, writing
+from tests.report.runs import call, judge_winner, make_run, prose, writing
+from tests.tools import nightbridge
 
 HOSTILE = "=cmd|' /C calc'!A0 [bold red]loud[/] \x1b[2J\x1b]0;title\x07"
 
 
-def listed(read, run, *flags):
-    return json.loads(read("leaderboard", run, "--format", "json", *flags).out)
+def listed(run, *flags):
+    return nightbridge("leaderboard", run, "--format", "json", *flags).json()
 
 
-def test_the_leaderboard_is_best_first_and_marks_what_meets_the_thresholds(read, run):
-    rows = listed(read, run, "--all")
+def test_the_leaderboard_is_best_first_and_marks_what_meets_the_thresholds(run):
+    rows = listed(run, "--all")
     statuses = [row["status"] for row in rows]
     assert len(rows) == 60
     assert statuses == sorted(statuses, key=["complete", "pruned", "failed"].index)
     complete = [row for row in rows if row["status"] == "complete"]
     assert complete == sorted(complete, key=lambda row: -row["metrics"]["t2v_mean"])
-    assert listed(read, run) == complete[:20]
+    assert listed(run) == complete[:20]
     meeting = [row for row in complete if row["metrics"]["t2v_r1"] >= 0.25 and row["metrics"]["t2v_r5"] >= 0.5]
     assert 0 < len(meeting) < len(complete)
-    assert [row for row in rows if row["meets_thresholds"]] == meeting == listed(read, run, "--all", "--meets")
+    assert [row for row in rows if row["meets_thresholds"]] == meeting == listed(run, "--all", "--meets")
 
 
-def test_table_csv_and_frame_hold_the_same_trials(read, run):
-    rows, table = listed(read, run, "--all"), read("leaderboard", run).out
-    cells = list(csv.DictReader(io.StringIO(read("leaderboard", run, "--all", "--format", "csv").out)))
+def test_table_csv_and_frame_hold_the_same_trials(run):
+    rows, table = listed(run, "--all"), nightbridge("leaderboard", run).stdout
+    cells = list(csv.DictReader(io.StringIO(nightbridge("leaderboard", run, "--all", "--format", "csv").stdout)))
     assert [int(row["trial"]) for row in cells] == [row["trial"] for row in rows] == list(trials_frame(run)["trial"])
     assert float(cells[0]["t2v_r5"]) == rows[0]["metrics"]["t2v_r5"]
     first = next(line for line in table.splitlines() if line.startswith(f"{rows[0]['trial']}*"))
@@ -47,12 +48,12 @@ def test_table_csv_and_frame_hold_the_same_trials(read, run):
 
 
 @pytest.mark.parametrize(("measure", "descending"), [("V2T_R1", True), ("t2v_mean_rank", False)])
-def test_sorting_puts_the_best_of_any_measure_first(read, run, measure, descending):
+def test_sorting_puts_the_best_of_any_measure_first(run, measure, descending):
     name = measure.lower()
-    everything = [row["metrics"][name] for row in listed(read, run, "--top", 99)]
-    found = [row["metrics"][name] for row in listed(read, run, "--sort", measure, "--top", 5)]
+    everything = [row["metrics"][name] for row in listed(run, "--top", 99)]
+    found = [row["metrics"][name] for row in listed(run, "--sort", measure, "--top", 5)]
     assert found == sorted(everything, reverse=descending)[:5]
-    assert f"best {name} first" in read("leaderboard", run, "--sort", measure).prose
+    assert f"best {name} first" in prose("leaderboard", run, "--sort", measure)
 
 
 @pytest.mark.parametrize(
@@ -68,9 +69,9 @@ def test_sorting_puts_the_best_of_any_measure_first(read, run, measure, descendi
         (["--status", "failed"], lambda row: row["status"] == "failed"),
     ],
 )
-def test_filters(read, run, flags, keeps):
-    found = listed(read, run, "--all", *flags)
-    assert found and found == [row for row in listed(read, run, "--all") if keeps(row)]
+def test_filters(run, flags, keeps):
+    found = listed(run, "--all", *flags)
+    assert found and found == [row for row in listed(run, "--all") if keeps(row)]
 
 
 @pytest.mark.parametrize(
@@ -84,84 +85,86 @@ def test_filters(read, run, flags, keeps):
         (["show", 10**30], "has no trial"),
     ],
 )
-def test_mistakes_name_their_remedy(read, run, arguments, message):
-    assert message in read(arguments[0], run, *arguments[1:], code=2).err
+def test_mistakes_name_their_remedy(run, arguments, message):
+    assert message in nightbridge(arguments[0], run, *arguments[1:], status=2).stderr
 
 
 @pytest.mark.parametrize("command", ["status", "leaderboard", "show", "compare", "report", "to-optuna"])
-def test_a_folder_that_is_no_run_is_refused(read, tmp_path, command):
-    assert "not a run folder" in read(command, tmp_path, code=2).err
+def test_a_folder_that_is_no_run_is_refused(tmp_path, command):
+    assert "not a run folder" in nightbridge(command, tmp_path, status=2).stderr
     assert not list(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize("command", ["status", "leaderboard", "show", "compare"])
-def test_notes_stand_wherever_scores_do(read, tmp_path, command):
-    said = read(command, make_run(tmp_path / "run", 8, notes=["An easier task."], test_pool=1000)).prose
+def test_notes_stand_wherever_scores_do(tmp_path, command):
+    said = prose(command, make_run(tmp_path / "run", 8, notes=["An easier task."], test_pool=1000))
     assert "An easier task." in said
     assert command == "compare" or "test pool of 1000 videos; validation has 160" in said
 
 
-def test_a_run_without_trials_can_be_read(read, tmp_path):
+def test_a_run_without_trials_can_be_read(tmp_path):
     run = make_run(tmp_path / "run", 0, stop="interrupted")
-    assert f"nightbridge resume {run}" in read("status", run).out
-    assert "No trial is complete yet" in read("leaderboard", run).prose
-    assert "None of the LLM's proposals has run" in read("compare", run).prose
-    assert "no complete trial" in read("show", run, code=2).err
+    assert f"nightbridge resume {run}" in nightbridge("status", run).stdout
+    assert "No trial is complete yet" in prose("leaderboard", run)
+    assert "None of the LLM's proposals has run" in prose("compare", run)
+    assert "no complete trial" in nightbridge("show", run, status=2).stderr
 
 
-def test_status_tells_a_live_run_from_a_dead_one(read, run):
+def test_status_tells_a_live_run_from_a_dead_one(run):
     def status():
-        return json.loads(read("status", run, "--format", "json").out)
+        return nightbridge("status", run, "--format", "json").json()
 
     with writing(run) as writer:
         writer.change(schema.launches, stop_reason=None)
         writer.save_trial(Trial(60, "running", "baseline", "optuna", {"family": "mlp"}, 0))
         assert (status()["state"], status()["trials"]["running"]) == ("running", 1)
     assert (status()["state"], status()["trials"]["running"], status()["trials"]["interrupted"]) == ("dead", 0, 1)
-    assert "killed" in read("status", run).prose and status()["next"] == f"nightbridge resume {run}"
-    assert "interrupted" in read("show", run, 60).out
+    assert "killed" in prose("status", run) and status()["next"] == f"nightbridge resume {run}"
+    assert "interrupted" in nightbridge("show", run, 60).stdout
 
 
-def test_status_says_what_went_wrong_with_the_llm(read, run):
+def test_status_says_what_went_wrong_with_the_llm(run):
     with writing(run) as writer:
         call(writer, "error", error="the quota is exhausted")
-    said = read("status", run).prose
+    said = prose("status", run)
     assert "1 of 11 LLM calls failed" in said and "the quota is exhausted" in said
     assert "$0.0220 of $5.00" in said and "27,500 of 2,000,000 tokens" in said
 
 
 @pytest.mark.parametrize(("r1", "verdict"), [(0.3, "PASS"), (0.26, "INCONCLUSIVE"), (0.2, "FAIL")])
-def test_a_verdict_is_shown_for_the_judged_trial_alone(read, run, r1, verdict):
-    assert "not judged. The test split is still sealed." in read("status", run).prose
+def test_a_verdict_is_shown_for_the_judged_trial_alone(run, r1, verdict):
+    assert "not judged. The test split is still sealed." in prose("status", run)
     result = judge_winner(run, r1)
-    assert f"{verdict} on the test split, opened 1 time" in read("status", run).prose
+    assert f"{verdict} on the test split, opened 1 time" in prose("status", run)
     text = " ".join(verdict_lines(result))
     assert text.startswith(verdict) and "3.0 points lower" in text and "-11.0 (-15.0 to -7.0)" in text
     with writing(run) as writer:
         writer.change(schema.trials, T.number == 0, score=0.99)
-    assert "not judged. The test split has been opened 1 time before" in read("status", run).prose
+    assert "not judged. The test split has been opened 1 time before" in prose("status", run)
 
 
-def test_show_gives_the_reasoning_the_curve_and_the_error(read, run):
-    rows = listed(read, run, "--source", "llm")
+def test_show_gives_the_reasoning_the_curve_and_the_error(run):
+    rows = listed(run, "--source", "llm")
     number = next(row["trial"] for row in rows if "epochs" in row["config"])
-    shown, data = read("show", run, number), json.loads(read("show", run, number, "--format", "json").out)
-    assert f"Guess {number}." in shown.out and f"Predicted t2v_mean: {100 * data['predicted']:.1f}%" in shown.prose
-    assert shown.prose.endswith(f"{100 * data['curve'][-1]['score']:.1f} best")
-    assert "Error the loss is not finite" in read("show", run, 12).prose
+    shown, data = prose("show", run, number), nightbridge("show", run, number, "--format", "json").json()
+    assert f"Guess {number}." in shown and f"Predicted t2v_mean: {100 * data['predicted']:.1f}%" in shown
+    assert shown.endswith(f"{100 * data['curve'][-1]['score']:.1f} best")
+    assert "Error the loss is not finite" in prose("show", run, 12)
 
 
-def test_formulas_markup_and_escape_codes_stay_text(read, run):
+def test_formulas_markup_and_escape_codes_stay_text(run):
     with writing(run) as writer:
         writer.change(schema.proposals, hypothesis=HOSTILE)
         writer.change(schema.trials, T.status == "failed", error=HOSTILE)
         writer.change(schema.study, facts=writer.study.facts | {"notes": [HOSTILE]})
         call(writer, "error", error=HOSTILE)
     for command, *more in (["status"], ["leaderboard"], ["compare"], ["show", 5], ["show", 12]):
-        said = read(command, run, *more).prose
+        said = prose(command, run, *more)
         assert "[bold red]loud[/]" in said and "\x1b" not in said and "\x07" not in said
     cells = [
-        c for row in csv.reader(io.StringIO(read("leaderboard", run, "--all", "--format", "csv").out)) for c in row
+        c
+        for row in csv.reader(io.StringIO(nightbridge("leaderboard", run, "--all", "--format", "csv").stdout))
+        for c in row
     ]
     assert any(cell.startswith("'=cmd") for cell in cells)
     assert not any(cell.startswith("=") or "\x1b" in cell for cell in cells)
