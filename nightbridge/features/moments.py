@@ -1,5 +1,6 @@
 """A store's candidate spans, and the candidate that each annotated caption counts as."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from nightbridge.errors import InputError
 from nightbridge.features.store import Store
-from nightbridge.measures.moments import Chunking, overlap
+from nightbridge.measures.moments import DIDEMO, Chunking, overlap
 
 
 @dataclass(frozen=True)
@@ -53,3 +54,18 @@ def answers_of(store: Store, candidates: Candidates) -> np.ndarray:
             )
         answers[rows] = first + overlaps.argmax(1)
     return answers
+
+
+def describe_chunks(store: Store, arrays: Iterable[str], chunking: Chunking) -> list[str]:
+    """What a reader of moment scores on this store must be told."""
+    notes, steps = [], min(store.arrays[name].shape[1] for name in arrays)
+    if coarse := int((store.videos["seconds"] > 1.2 * steps * chunking.chunk_seconds).sum()):
+        notes.append(
+            f"In {coarse} videos a time step is longer than a chunk of {chunking.chunk_seconds:g} s, so some spans "
+            "have the same features. Extract more frames, or raise moments.chunk_seconds."
+        )
+    if store.benchmark.get("name") == "DiDeMo moments" and chunking != DIDEMO:
+        notes.append(
+            "Not DiDeMo's 21 spans, which `moments: {chunks: 6}` gives: scores do not compare with published ones."
+        )
+    return notes

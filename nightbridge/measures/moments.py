@@ -34,6 +34,9 @@ class Chunking:
         return edges[np.array(runs)]
 
 
+DIDEMO = Chunking(chunks=6)
+
+
 def overlap(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Intersection over union of spans (... x 2), broadcast against each other."""
     shared = np.minimum(first[..., 1], second[..., 1]) - np.maximum(first[..., 0], second[..., 0])
