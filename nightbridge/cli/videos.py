@@ -52,6 +52,7 @@ def extract(
     ] = False,
     device: Device = "auto",
     precision: Annotated[str, Option(help="auto, float32 or bfloat16.")] = "auto",
+    ray: Annotated[str | None, Option(metavar="ADDRESS", help="Encode the videos on this Ray cluster.")] = None,
 ) -> None:
     """Encode videos and captions into a feature store. Run it again to carry on, or to add what is new."""
     from nightbridge.features import extract as extraction
@@ -60,6 +61,11 @@ def extract(
         numbers = None if layers is None else [int(word) for word in layers.replace(",", " ").split()]
     except ValueError:
         raise InputError(f"--layers takes numbers such as 16,20,24, not {layers!r}.") from None
+    spread = None
+    if ray:
+        from nightbridge.agent.workers.cluster import extraction_spread
+
+        spread = extraction_spread(ray)
     done = extraction.extract(
         videos,
         output,
@@ -76,6 +82,7 @@ def extract(
         replace_changed=replace_changed,
         device=device,
         precision=precision,
+        spread=spread,
     )
     print(
         f"{printable(done.store)}: {done.videos} videos ({done.new_videos} new), {done.captions} captions, "

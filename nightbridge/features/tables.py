@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
@@ -57,7 +58,7 @@ def column_names(header: Sequence[str], wanted: Sequence[str]) -> list[str]:
 
 def read_table(path: Path, required: Sequence[str], optional: Sequence[str] = ()) -> pd.DataFrame:
     """Every named column as stripped text, indexed by line number. An absent optional column is not added."""
-    text = read_text(path)
+    text = unicodedata.normalize("NFC", read_text(path))  # or one accented group or label could count as two
     above, delimiter, names = _find_header(path, text, required, optional)
     lines, rows = _records(path, text, above, delimiter)
     header, width = rows[0], len(names)
@@ -121,7 +122,7 @@ def _records(path: Path, text: str, above: int, delimiter: str) -> tuple[list[in
     try:
         for record in reader:
             row = [cell.strip() for cell in record]
-            if any(row):
+            if any(row) and row != ["```"]:  # the end of a table that was pasted from a chat
                 lines.append(line)
                 rows.append(row)
             line = above + reader.line_num + 1

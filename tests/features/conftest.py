@@ -1,24 +1,6 @@
 import json
-import sys
-from types import SimpleNamespace
 
 import pytest
-
-from nightbridge.cli import main
-
-
-@pytest.fixture
-def cli(monkeypatch, capsys):
-    """The command line in this process, which imports torch only once."""
-
-    def run(*words):
-        monkeypatch.setattr(sys, "argv", ["nightbridge", *map(str, words)])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        out, err = capsys.readouterr()
-        return SimpleNamespace(code=stop.value.code, out=out, err=err)
-
-    return run
 
 
 @pytest.fixture(scope="session")

@@ -17,6 +17,7 @@ FORMS = {
     "plain.csv": 'video_id,caption\n007,"a spy, running"\nNA,crème brûlée\nNA,null\n',
     "excel.csv": "\ufeffVideo ID;Caption;;\r\n007;a spy, running;;\r\n;;;\r\nNA;crème brûlée;;\r\nNA;null;;\r\n",
     "typed.csv": 'My captions\n\nText, File name\n"a spy, running", 007 \n\ncrème brûlée, NA\nnull, NA',
+    "pasted.csv": '```csv\nvideo_id,caption\n007,"a spy, running"\nNA,crème brûlée\nNA,null\n```\n',
     "tabs.tsv": "video\tsentence\n007\ta spy, running\nNA\tcrème brûlée\nNA\tnull\n",
     "records.json": json.dumps(RECORDS),
     "wrapped.json": json.dumps({"info": {}, "annotations": RECORDS}),
@@ -35,8 +36,13 @@ def written(folder, name, content):
 
 @pytest.mark.parametrize("name", FORMS)
 def test_every_form_reads_the_same(tmp_path, name):
-    captions = read_annotations([written(tmp_path, name, FORMS[name])]).captions
-    assert captions[["video_id", "caption"]].to_numpy().tolist() == PAIRS
+    read = read_annotations([written(tmp_path, name, FORMS[name])])
+    assert read.rows[["video_id", "caption"]].to_numpy().tolist() == PAIRS
+
+
+def test_an_accent_is_one_value_however_it_is_stored(tmp_path):
+    path = written(tmp_path, "videos.csv", "video_id,group\na,caf\u00e9\nb,cafe\u0301\n")
+    assert read_table(path, ["video_id"])["group"].nunique() == 1
 
 
 @pytest.mark.parametrize(

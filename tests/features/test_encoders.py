@@ -8,7 +8,7 @@ import torch
 from safetensors.torch import load_file, save_file
 from transformers import VJEPA2Model
 
-import nightbridge
+from nightbridge.api.demo import STORE
 from nightbridge.errors import InputError
 from nightbridge.features.clip import Clip
 from nightbridge.features.encoders import VideoEncoder, encode_text
@@ -16,6 +16,7 @@ from nightbridge.features.precision import Arithmetic
 from nightbridge.features.shapes import describe, make_scenes, render
 from nightbridge.features.store import open_store
 from nightbridge.features.vjepa import DEVIATION, MEAN, Vjepa
+from tests.tools import nightbridge
 
 FLOAT32 = Arithmetic.of("cpu", "float32")
 
@@ -67,13 +68,12 @@ def test_pickled_partial_and_foreign_weights_are_refused(tiny, tmp_path):
             encode_text(settings, ["a dog"])
 
 
-def test_real_encoders_match_msrvtt800(cli, data, tmp_path):
+def test_real_encoders_match_msrvtt800(data, tmp_path):
     (tmp_path / "videos").mkdir()
     for path in sorted((data / "msrvtt" / "videos").iterdir())[:3]:
         shutil.copy(path, tmp_path / "videos")
     flags = ["--frames", 16, "--resolution", 128, "--layers", "16,20,24", "-o", tmp_path / "store"]
-    result = cli("extract", tmp_path / "videos", "--captions", data / "msrvtt800" / "captions.csv", *flags)
-    assert result.code == 0, result.err
+    nightbridge("extract", tmp_path / "videos", "--captions", data / "msrvtt800" / "captions.csv", *flags)
     ours, reference = open_store(tmp_path / "store"), open_store(data / "msrvtt800")
     assert ours.encoders == reference.encoders
     ids = ours.videos["video_id"].tolist()
@@ -88,9 +88,8 @@ def test_real_encoders_match_msrvtt800(cli, data, tmp_path):
 
 
 def test_the_demo_store_is_what_the_renderer_and_the_real_encoders_give():
-    folder = Path(nightbridge.__file__).with_name("demo_store")
-    assert sum(path.stat().st_size for path in folder.iterdir()) <= 10_000_000
-    store, scene = open_store(folder), make_scenes(225, seed=0)[7]
+    assert sum(path.stat().st_size for path in STORE.iterdir()) <= 10_000_000
+    store, scene = open_store(STORE), make_scenes(225, seed=0)[7]
     stored = store.select(["train007"])
     assert stored.captions["caption"].tolist() == describe(scene)
     assert stored.videos["label_direction"].item() == scene.direction

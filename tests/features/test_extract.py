@@ -17,6 +17,7 @@ from nightbridge.features.shapes import make_scenes, render
 from nightbridge.features.store import open_store
 from nightbridge.features.writer import open_writer
 from tests.features.videos import numbered, write_video
+from tests.tools import nightbridge
 
 
 @pytest.fixture
@@ -47,16 +48,17 @@ def assert_same(one, other):
         np.testing.assert_allclose(one[key], other[key], atol=4e-3)
 
 
-def test_extract_makes_a_store_and_lists_what_it_skipped(cli, folder, tiny_flags):
+def test_extract_makes_a_store_and_lists_what_it_skipped(folder, tiny_flags):
     videos = folder / "videos"
     write_video(videos / "more" / "short", numbered(1, width=33, height=7), format="matroska")
     (videos / "empty.mp4").touch()
     (videos / "page.mp4").write_text("<html>Not found</html>")
     (videos / "notes.txt").write_text("not a video")
     (folder / "b.jsonl").write_text('{"video": "gone", "caption": "five"}\n{"video": "page", "caption": "six"}')
-    result = cli("extract", videos, "--captions", folder / "a.csv", folder / "b.jsonl", "-o", folder / "s", *tiny_flags)
-    assert result.code == 0, result.err
-    assert result.err.index("Estimated time") < result.err.index("6/6 videos")
+    result = nightbridge(
+        "extract", videos, "--captions", folder / "a.csv", folder / "b.jsonl", "-o", folder / "s", *tiny_flags
+    )
+    assert result.stderr.index("Estimated time") < result.stderr.index("6/6 videos")
     store = open_store(folder / "s")
     assert store.videos[["video_id", "split", "label_pace", "seconds"]].to_numpy().tolist() == [
         ["-a", "test", "", 1.0],
@@ -133,12 +135,10 @@ def test_settings_cannot_be_mixed(folder, tiny, change):
         (["--captions", "absent.csv"], "does not exist"),
     ],
 )
-def test_bad_options_exit_2_and_do_not_spoil_the_folder(cli, folder, tiny_flags, flags, message):
+def test_bad_options_exit_2_and_do_not_spoil_the_folder(folder, tiny_flags, flags, message):
     command = ["extract", folder / "videos", "-o", folder / "s", *tiny_flags]
-    result = cli(*command, *flags)
-    assert result.code == 2
-    assert message in result.err
-    assert cli(*command).code == 0
+    assert message in nightbridge(*command, *flags, status=2).stderr
+    nightbridge(*command)
 
 
 def test_other_files_and_a_running_extraction_are_left_alone(folder, tiny):
@@ -149,7 +149,7 @@ def test_other_files_and_a_running_extraction_are_left_alone(folder, tiny):
         extract(folder / "videos", folder / "s", **tiny)
 
 
-def test_it_carries_on_after_a_kill(cli, folder, tiny, tiny_flags):
+def test_it_carries_on_after_a_kill(folder, tiny, tiny_flags):
     for number in range(80):
         write_video(folder / "videos" / f"extra{number}.mkv", numbered(30, start=number))
     command = ["extract", str(folder / "videos"), "--captions", str(folder / "a.csv"), "-o", str(folder / "s")]
@@ -159,8 +159,8 @@ def test_it_carries_on_after_a_kill(cli, folder, tiny, tiny_flags):
         process.kill()
     saved = len(list(folder.glob("s/.pending/video-*")))
     assert 3 <= saved < 83
-    assert "cannot be mixed" in cli(*command, "--frames", 8).err
-    assert f"Encoding {83 - saved} videos" in cli(*command, "--precision", "float32").err
+    assert "cannot be mixed" in nightbridge(*command, "--frames", 8, status=2).stderr
+    assert f"Encoding {83 - saved} videos" in nightbridge(*command, "--precision", "float32").stderr
     extract(folder / "videos", folder / "unbroken", folder / "a.csv", **tiny)
     assert_same(folder / "s", folder / "unbroken")
 

@@ -9,6 +9,7 @@ from nightbridge.errors import InputError
 from nightbridge.features.decode import Video
 from nightbridge.features.keyframes import Sampler, sample_keyframes
 from tests.features.videos import number_of, numbered, write_video
+from tests.tools import nightbridge
 
 
 @pytest.mark.parametrize(
@@ -103,25 +104,25 @@ def test_a_playlist_does_not_open_other_files(tmp_path, monkeypatch):
         sample_keyframes(tmp_path / "a.mp4")
 
 
-def test_sample_prints_json_and_writes_images(cli, tmp_path):
+def test_sample_prints_json_and_writes_images(tmp_path):
     path, folder = write_video(tmp_path / "a.mkv", numbered(20)), tmp_path / "keys"
-    result = cli("sample", path, "--frames", 2, "--format", "json", "-o", folder)
-    assert json.loads(result.out) == [{"index": 5, "seconds": 0.5}, {"index": 15, "seconds": 1.5}]
+    result = nightbridge("sample", path, "--frames", 2, "--format", "json", "-o", folder)
+    assert json.loads(result.stdout) == [{"index": 5, "seconds": 0.5}, {"index": 15, "seconds": 1.5}]
     assert number_of(Image.open(folder / "frame_000015.jpg")) == 15
     assert (folder / "contact_sheet.jpg").exists()
-    assert "already holds" in cli("sample", path, "-o", folder).err
+    assert "already holds" in nightbridge("sample", path, "-o", folder, status=2).stderr
     for flags in (["--frames", 0], ["--sampler", "best"], ["--seed", -1]):
-        assert cli("sample", path, *flags).code == 2
+        nightbridge("sample", path, *flags, status=2)
 
 
-def test_clip4video_finds_every_shot_of_joined_real_clips(cli, data, tmp_path):
+def test_clip4video_finds_every_shot_of_joined_real_clips(data, tmp_path):
     lengths, frames = [3, 24, 2, 3], []
     for path, length in zip(sorted((data / "msvd" / "videos").iterdir())[::4], lengths, strict=True):
         frames += [np.asarray(image.resize((160, 120))) for image in Video(path).images(np.arange(length) * 3)]
     joined = write_video(tmp_path / "joined.mkv", frames, rate=5)
 
     def shots(sampler):
-        keys = json.loads(cli("sample", joined, "--sampler", sampler, "--frames", 8, "--format", "json").out)
+        keys = json.loads(nightbridge("sample", joined, "--sampler", sampler, "--frames", 8, "--format", "json").stdout)
         return {int(np.searchsorted(np.cumsum(lengths), key["index"], side="right")) for key in keys}
 
     assert shots("uniform") < shots("clip4video") == {0, 1, 2, 3}
