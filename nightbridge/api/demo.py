@@ -19,7 +19,7 @@ MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 STUDY = {
     "features": STORE,
     "thresholds": {"t2v_r1": "25%", "t2v_r5": "60%"},
-    "llm": {"model": f"local:{MODEL}", "batch": 2},
+    "llm": {"model": f"local:{MODEL}", "batch": 1, "prompt_tokens": 400},
 }
 
 

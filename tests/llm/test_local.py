@@ -1,36 +1,55 @@
 """`local:HUB_ID`, with the real model of the demo."""
 
 import json
+import re
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
 
+from nightbridge.api import demo
 from nightbridge.api.demo import MODEL
+from tests.llm.runs import KEY
 from tests.tools import has_ended, nightbridge, sql, started, wait_for, workers_of
 
 
 def engines(process):
-    return [child for child in workers_of(process) if "nightbridge.agent.llm.engine" in child.cmdline()]
+    with suppress(psutil.NoSuchProcess):  # one that is just ending
+        return [child for child in workers_of(process) if "nightbridge.agent.llm.engine" in child.cmdline()]
+    return []
 
 
-def test_a_local_model_proposes_beside_the_search_and_ends_with_it(study):
-    with started(*study.write(None, 10_000, model=f"local:{MODEL}", batch=2)) as process:
-        (first,) = wait_for(lambda: engines(process))
-        wait_for(lambda: study.rows("calls", "status = 'pending' AND purpose = 'propose'"))
-        first.kill()
-        wait_for(lambda: study.rows("trials", "source = 'llm' AND status = 'complete'"), 240)
-        (second,) = engines(process)
-        mapped = psutil.Process(process.pid).memory_maps() if psutil.LINUX else []
-        assert not any("libtorch" in Path(part.path).name for part in mapped)
-    wait_for(lambda: has_ended(second), 10)
+def test_the_demo_ends_with_llm_trials_and_a_verdict(study, monkeypatch):
+    """A number of trials in place of its time, so that a busy machine changes nothing."""
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    quick = {"budget": {"trials": 16}, "space": {"family": ["ridge", "cca"]}, "confirmation": {"finalists": 0}}
+    monkeypatch.setattr(demo, "STUDY", demo.STUDY | quick)
+    said = nightbridge("demo", "--dir", study.run, "--time", "5m")
+    assert "rendered" in said.stderr
+    assert "tiny" in said.stderr
+    assert re.search(r"^\d+\*? +llm ", said.stdout, re.MULTILINE)
+    assert re.search(r"^PASS: trial \d+", said.stdout, re.MULTILINE)
+    assert (study.run / "report.html").is_file()
 
-    assert "its process ended" in study.rows("calls", "status = 'error'")[0].error
-    assert study.rows("trials", "arm = 'agent'")[0].source == "optuna"
+    assert {call.model for call in study.rows("calls")} == {f"local:{MODEL}"}
+    assert not study.rows("proposals", "status = 'invalid'")
     for call in study.rows("calls", "status = 'ok' AND purpose != 'check'"):
         assert list(json.loads(call.reply)["proposals"][0]) == ["hypothesis", "base", "changes", "predicted"]
-        assert 100 < call.prompt_tokens < 700
+        assert 100 < call.prompt_tokens < 500
         assert call.usd is None
-    assert not study.rows("proposals", "status = 'invalid'")
+
+
+def test_the_models_process_is_replaced_when_it_dies_and_ends_with_the_coordinator(study):
+    with started(*study.write(None, 10_000, model=f"local:{MODEL}")) as process:
+        wait_for(lambda: study.rows("calls", "status = 'pending' AND purpose = 'propose'"))
+        (first,) = engines(process)
+        first.kill()
+        (second,) = wait_for(lambda: [each for each in engines(process) if each != first])
+        mapped = psutil.Process(process.pid).memory_maps() if psutil.LINUX else []
+        assert not any("libtorch" in Path(part.path).name for part in mapped)
+    wait_for(lambda: has_ended(second), 20)
+    assert "its process ended" in study.rows("calls", "status = 'error'")[0].error
+    assert {trial.source for trial in study.rows("trials", "arm = 'agent'")} == {"optuna"}
 
 
 def test_a_name_that_is_no_chat_model_fails_at_the_start(study, tmp_path):

@@ -3,12 +3,14 @@
 It holds validation results and estimated work, never clock times, so the same history gives the same prompt.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+import random
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from heapq import nlargest
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from sqlalchemy import select
 
@@ -24,7 +26,7 @@ from nightbridge.search_space.parameter import Config, Parameter, spelled
 from nightbridge.search_space.space import Space, summary
 from nightbridge.text import one_line, percent
 
-CURVE_POINTS = 5
+CURVE_POINTS, GRID_POINTS = 5, 11
 IMPORTANCE_TRIALS = 500
 # Rows differ in length. Past this many trials a long row's room stays free, so that later prompts are never longer.
 _YOUNG, _ROW_SHARE = 100, 0.1
@@ -40,6 +42,7 @@ class _Detail:
     suggestion: bool = True
     explained: bool = True  # what parameters and diagnostics mean
     whole_space: bool = True  # or only the parameters of the best trial
+    parameters: int = 30  # of those
 
 
 def _shrinking() -> Iterator[_Detail]:
@@ -47,8 +50,8 @@ def _shrinking() -> Iterator[_Detail]:
     yield (detail := _Detail())
     steps: Sequence[tuple[str, int]] = (
         *(("latest", 4), ("own", 3), ("failures", 1), ("best", 3), ("latest", 2), ("best", 2), ("explained", 0)),
-        *(("whole_space", 0), ("own", 0), ("latest", 0), ("failures", 0), ("rejected", 1), ("best", 1)),
-        ("suggestion", 0),
+        *(("whole_space", 0), ("own", 0), ("latest", 0), ("failures", 0), ("parameters", 10), ("rejected", 1)),
+        *(("best", 1), ("suggestion", 0), ("parameters", 2)),
     )
     for name, least in steps:
         while getattr(detail, name) > least:
@@ -66,6 +69,16 @@ def _measure(name: str, value: float | None) -> str:
 def _against(config: Config, best: Trial | None) -> str:
     base = best.config if best else {}
     return summary({name: value for name, value in config.items() if base.get(name) != value})
+
+
+def _other_values(parameter: Parameter, config: Config) -> Parameter:
+    """A list without the present value. A tiny model would copy that one, or write a number that never ends."""
+    values = parameter.choices
+    if parameter.span:
+        grid = (np.geomspace if parameter.log else np.linspace)(*parameter.span, GRID_POINTS)
+        values = tuple(dict.fromkeys(parameter.nearest(float(value)) for value in grid))
+    others = tuple(value for value in values if value != config.get(parameter.name))
+    return replace(parameter, choices=others or values, span=None)
 
 
 class Prompter:
@@ -96,11 +109,17 @@ class Prompter:
         lists["own"] = self._own()
         lists["rejected"] = [f'- "{one_line(p.hypothesis or "", 40)}": {one_line(p.reason, 200)}' for p in rejected]
         facts = self._facts(trials, best) | {"count": count}
+        everything = self._free({"family", *(p.name for f in self._space.families for p in self._space.of_family(f))})
+        near = self._near(best, facts["important"], len(trials)) if best else everything
         for detail in _shrinking():
-            parameters = self._parameters(None if detail.whole_space else best)
+            parameters = everything if detail.whole_space else near[: detail.parameters]
+            rows = {name: listed[: getattr(detail, name)] for name, listed in lists.items()}
+            if best:
+                names = best.config if detail.whole_space else {"family", *(each.name for each in parameters)}
+                rows["best"][0] += summary({name: value for name, value in best.config.items() if name in names})
             text = self._template.render(
                 **facts,
-                **{name: rows[: getattr(detail, name)] for name, rows in lists.items()},
+                **rows,
                 parameters=parameters,
                 explained=detail.explained,
                 conditions=detail.whole_space,
@@ -108,16 +127,21 @@ class Prompter:
             )
             if estimate_tokens(text) <= tokens:
                 break
-        bases: list[int | None] = [t.number for name, listed in shown.items() for t in listed[: getattr(detail, name)]]
-        bases = [*bases, None] if detail.whole_space or best is None else [best.number]
-        return text, replies.schema(parameters, bases, count, terse=not detail.whole_space)
+        if detail.whole_space or best is None:
+            bases = [trial.number for name, listed in shown.items() for trial in listed[: getattr(detail, name)]]
+            return text, replies.schema(parameters, [*bases, None], count, terse=False)
+        changed = [_other_values(parameter, best.config) for parameter in parameters]
+        return text, replies.schema(changed, [best.number], count, terse=True)
 
-    def _parameters(self, of: Trial | None) -> list[Parameter]:
-        """Those that can be changed: in the trial, or in any family of the space."""
-        space = self._space
-        names = of.config if of else {"family", *(p.name for f in space.families for p in space.of_family(f))}
-        free = [parameter for name, parameter in space.parameters.items() if name in names and not parameter.is_fixed]
-        return free or [space.parameters["family"]]
+    def _free(self, names: Container[str]) -> list[Parameter]:
+        known = self._space.parameters
+        return [known[name] for name in known if name in names and not known[name].is_fixed] or [known["family"]]
+
+    def _near(self, best: Trial, important: list[str], seed: int) -> list[Parameter]:
+        """The best trial's parameters: a few that matter, then the rest in an order that changes from call to call."""
+        free = self._free(best.config)
+        random.Random(seed).shuffle(free)
+        return sorted(free, key=lambda parameter: parameter.name not in important[:2])
 
     def _condition(self, parameter: Parameter) -> str:
         parts = []
@@ -155,8 +179,9 @@ class Prompter:
         }
 
     def _row(self, number: int, best: Trial | None) -> str:
+        """Its results, and what differs from the best."""
         trial = self._record.trial(number)
-        config = _against(trial.config, None if best and best.number == number else best)
+        config = _against(trial.config, best)
         if trial.score is None:
             return f"#{number} ({one_line(trial.error, 100)}): {config}"
         found = trial.metrics

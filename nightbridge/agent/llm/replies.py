@@ -19,6 +19,7 @@ MAX_REPLY_CHARACTERS = 100_000
 MAX_HYPOTHESIS = 600
 MAX_CHANGES = 100
 _OPENINGS_TRIED = 20
+_SENTENCE = "^[A-Z][a-z]{0,11}( [a-z0-9_]{1,14}){4,13}[.]$"  # left free, a tiny model writes dots or never ends
 _TYPES = {bool: "boolean", int: "integer", float: "number", str: "string"}
 
 
@@ -48,10 +49,10 @@ def schema(parameters: Iterable[Parameter], bases: list[int | None], count: int,
     """A strict schema needs every key of an object, so each change is an object of its own and replies stay short."""
     options = [_object(**{parameter.name: _values(parameter)}) for parameter in parameters]
     proposal = _object(
-        hypothesis={"type": "string", "minLength": 1, "maxLength": 80 if terse else 200},
+        hypothesis={"type": "string", **({"pattern": _SENTENCE} if terse else {"minLength": 1, "maxLength": 200})},
         base={"type": ["integer", "null"], "enum": bases},
-        changes={"type": "array", "items": {"anyOf": options}, "minItems": 1, "maxItems": 3 if terse else 12},
-        predicted={"type": "number", "minimum": 0, "maximum": 100},
+        changes={"type": "array", "items": {"anyOf": options}, "minItems": 1, "maxItems": 2 if terse else 12},
+        predicted={"type": "integer" if terse else "number", "minimum": 0, "maximum": 100},
     )
     return _object(proposals={"type": "array", "items": proposal, "minItems": count, "maxItems": count})
 
