@@ -160,7 +160,8 @@ def _evidence(found: Comparison) -> list[str]:
             f"{counted(duel['pairs'], 'pair')} (95% interval {percent(duel['low'])} to {percent(duel['high'])})."
         )
     if (lead := _lead(found)) is not None:
-        said.append(f"For equal compute, the agent arm's best is {points(lead)} points from the baseline's.")
+        gap = f"{percent(abs(lead))} points {'above' if lead > 0 else 'below'}" if lead else "the same as"
+        said.append(f"For equal compute, the agent arm's best is {gap} the baseline's.")
     if found["proposals"]:
         said.append(
             f"Of its {counted(found['proposals'], 'proposal')}, {percent(found['invalid_share'])}% were invalid and "
@@ -179,7 +180,7 @@ def _evidence(found: Comparison) -> list[str]:
 def _caveats(view: Overview, found: Comparison) -> list[str]:
     if len(found["arms"]) < 2:
         return []
-    said = ["One run cannot establish a winner. `nightbridge race` repeats a blind race over several seeds."]
+    said = ["One run cannot establish a winner. The race command repeats a blind race over several seeds."]
     if view.llm and not found["blind"]:
         said.append("The race was not blind: the LLM saw the baseline's trials and could build on them.")
     return said

@@ -22,7 +22,8 @@ Point = tuple[int, float | None, float]  # epoch, loss, score
 
 def curves_of(view: Overview) -> dict[int, list[Point]]:
     found, curves = defaultdict(list), schema.curves
-    for trial, epoch, loss, score in view.record.fetch(select(curves).order_by(*curves.primary_key)):
+    rows: Sequence[Any] = view.record.fetch(select(curves).order_by(*curves.primary_key))
+    for trial, epoch, loss, score in rows:
         found[trial].append((epoch, loss, score))
     return found
 

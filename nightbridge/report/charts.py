@@ -5,7 +5,6 @@ import io
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from statistics import median
 
 import matplotlib
 from matplotlib.axes import Axes
@@ -43,6 +42,7 @@ STYLE = {
 }
 MAX_VECTOR_DOTS = 1000  # more are drawn as pixels, which keeps the page small
 MAX_LABELS = 6
+WIDE, NARROW = 5.4, 3.7  # inches, for two and for three to a row
 Point = tuple[float, float]
 
 
@@ -65,8 +65,8 @@ def draw_charts(view: Overview, trials: Sequence[Trial]) -> dict[str, list[Chart
         }
 
 
-def _axes(across: str, up: str) -> Axes:
-    axes = Figure(figsize=(5.4, 3.3)).add_axes((0.115, 0.14, 0.865, 0.76))
+def _axes(across: str, up: str, width: float = WIDE) -> Axes:
+    axes = Figure(figsize=(width, 3.2)).add_axes((0.6 / width, 0.14, 1 - 0.7 / width, 0.76))
     axes.set(xlabel=one_line(across, 70), ylabel=up)
     axes.locator_params(nbins=6)
     return axes
@@ -88,6 +88,10 @@ def _dots(axes: Axes, points: Sequence[Point], colour: str, label: str | None = 
         axes.plot(*zip(*points, strict=True), marker, color=colour, label=label, **look)  # type: ignore[arg-type]
 
 
+def _star(axes: Axes, view: Overview, point: Point) -> None:
+    axes.plot(*point, "*", color=INK, markersize=11, label=f"trial {view.winner and view.winner.number}")
+
+
 def _progress(view: Overview, trials: Sequence[Trial]) -> Iterator[Chart]:
     defaults, arms = by_arm(trials)
     objective, start = view.study.objective, best_of(defaults)
@@ -96,15 +100,19 @@ def _progress(view: Overview, trials: Sequence[Trial]) -> Iterator[Chart]:
         return
     longest = max(sum(trial.seconds for trial in own) for own in arms.values())
     unit, length = ("hours", 3600) if longest > 7200 else ("minutes", 60) if longest > 120 else ("seconds", 1)
-    top, bottom = 100 * max(*scores, start or 0), 100 * min(median(scores), start or 1)
+    top, bottom = 100 * max(*scores, start or 0), 100 * min(sorted(scores)[len(scores) // 4], start or 1)
     margin = max(0.5, (top - bottom) / 8)
     for by_time in (False, True):
         axes = _axes(f"the arm's compute, {unit}" if by_time else "the arm's trials", f"{objective} on validation, %")
+        chosen: list[Point] = []
         for arm, own in arms.items():
             ends = accumulate(trial.seconds / length if by_time else 1 for trial in own)
             placed = list(zip(ends, own, strict=True))
             found = [
                 (t.source, (x, 100 * t.score)) for x, t in placed if t.status == "complete" and t.score is not None
+            ]
+            chosen += [
+                (x, 100 * t.score) for x, t in placed if t.score and view.winner and t.number == view.winner.number
             ]
             steps = [] if start is None else [(0.0, 100 * start)]
             for _, point in found:
@@ -114,15 +122,17 @@ def _progress(view: Overview, trials: Sequence[Trial]) -> Iterator[Chart]:
                 steps.append((placed[-1][0], steps[-1][1]))
                 axes.step(*zip(*steps, strict=True), where="post", color=COLOURS[arm], linewidth=2, label=arm)
             _dots(axes, [point for source, point in found if source != "llm"], COLOURS[arm])
-            _dots(axes, [point for source, point in found if source == "llm"], INK, "the LLM's proposal", "D")
+            _dots(axes, [point for source, point in found if source == "llm"], INK, "from the LLM", "D")
+        for point in chosen:
+            _star(axes, view, point)
         axes.set_ylim(bottom - margin, top + margin)
         axes.set_xlim(left=0)
         if not by_time:
             axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
         caption = (
-            "Compute is the time that an arm's trials took on their workers, failed and pruned ones included."
+            "Compute is the trials' time on their workers, failed and pruned ones included."
             if by_time
-            else "Lines start at the best default configuration. Dots are complete trials; the lowest are cut off."
+            else "Lines start at the best default. Dots are complete trials; the lowest are cut off."
         )
         yield _chart(axes, f"Best so far, by {'compute' if by_time else 'trials'}", caption)
 
@@ -131,7 +141,8 @@ def _forecasts(view: Overview, trials: Sequence[Trial]) -> Iterator[Chart]:
     if pairs := [(100 * guess, 100 * score) for guess, score in forecasts(view, trials)]:
         axes = _axes(f"{view.study.objective} that the LLM predicted, %", "measured on validation, %")
         _dots(axes, pairs, INK, marker="D")
-        axes.axline((pairs[0][1], pairs[0][1]), slope=1, color=GREY, linestyle="--", linewidth=1, label="exactly right")
+        ends = [min(map(min, pairs)) - 1, max(map(max, pairs)) + 1]
+        axes.plot(ends, ends, color=GREY, linestyle="--", linewidth=1, label="exactly right")
         yield _chart(axes, "How its predictions held", "Below the line, the LLM expected more than it got.")
 
 
@@ -143,16 +154,16 @@ def _against_objective(view: Overview, trials: Sequence[Trial], name: str, scale
     }
     if not points:
         return None
-    axes = _axes(label, f"{view.study.objective} on validation, %")
-    _dots(axes, list(points.values()), COLOURS["baseline"], "complete trial")
+    axes = _axes(label, f"{view.study.objective} on validation, %", NARROW if name.startswith(RETENTION) else WIDE)
+    _dots(axes, list(points.values()), COLOURS["baseline"], "a trial")
     if view.winner and view.winner.number in points:
-        axes.plot(*points[view.winner.number], "*", color=INK, markersize=11, label=f"trial {view.winner.number}")
+        _star(axes, view, points[view.winner.number])
     return axes
 
 
 def _cosine(view: Overview, trials: Sequence[Trial]) -> Iterator[Chart]:
     if axes := _against_objective(view, trials, "cosine", 1, "cosine to the video's mean caption"):
-        caption = "Being near the target is not retrieving it."
+        caption = "A high cosine need not retrieve."
         if (constant := trials[0].metrics.get("cosine_constant")) is not None:
             axes.axvline(constant, color=GREY, linestyle="--", linewidth=1, label="a constant prediction")
             caption += f" A constant prediction has cosine {amount('cosine', constant)} and retrieves at chance."

@@ -9,7 +9,7 @@ from pathlib import Path
 from nightbridge.db.record import read_run
 from nightbridge.db.rows import Trial
 from nightbridge.measures.names import RETENTION
-from nightbridge.report.overview import Overview
+from nightbridge.report.overview import Overview, with_companions
 from nightbridge.report.table import Selection, as_csv, entry, measure_names, select_trials, sort_key, status_of
 from nightbridge.report.words import grid, number, wrapped
 from nightbridge.text import duration
@@ -36,7 +36,7 @@ def _names(view: Overview, trials: Sequence[Trial]) -> list[str]:
 def leaderboard_lines(view: Overview, trials: Sequence[Trial], sort: str | None = None) -> list[str]:
     study, references = view.study, view.study.reference_scores
     sorted_by = sort_key(view, sort) if sort else study.objective
-    measures = list(dict.fromkeys([*view.measures, *([sorted_by] if sorted_by in measure_names(view) else [])]))
+    measures = with_companions([*view.measures, *([sorted_by] if sorted_by in measure_names(view) else [])])
     kept = [name for name in measures if name.startswith(RETENTION)]
     names, blank = _names(view, trials), [""] * len(references)
 
@@ -67,7 +67,7 @@ def leaderboard_lines(view: Overview, trials: Sequence[Trial], sort: str | None 
     if "clip_alone" in measures:
         lines += wrapped(view.clip_alone())
     lines += [line for note in view.notes for line in wrapped(note)]
-    return [*lines, *wrapped(f"{len(trials):,} shown of {view.trials_done()}; {view.state}.")]
+    return [*lines, *wrapped(f"{len(trials):,} shown. Done: {view.trials_done()}. State: {view.state}.")]
 
 
 def render(run: Path | str, selection: Selection, form: str = "table") -> tuple[str, bool]:

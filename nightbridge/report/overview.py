@@ -19,6 +19,7 @@ from nightbridge.report.words import (
     listed,
     number,
     points,
+    times,
     translator_share,
     with_interval,
 )
@@ -39,6 +40,12 @@ PLANNED_STOPS = ("time", "trials", "exhausted")
 def model_name(trial: Trial) -> str:
     fused = ", fused with CLIP" if "fusion" in trial.config else ""
     return f"{trial.config.get('family')} on {trial.config.get('variant')}{fused}"
+
+
+def with_companions(measures: Sequence[str]) -> list[str]:
+    """Each measure once, and a cosine beside that of a constant prediction."""
+    pairs = ((name, "cosine_constant" if name == "cosine" else name) for name in measures)
+    return list(dict.fromkeys(name for pair in pairs for name in pair))
 
 
 def untrained(trial: Trial) -> str:
@@ -74,7 +81,8 @@ class Overview:
 
     @cached_property
     def verdict(self) -> dict[str, Any] | None:
-        return self.record.verdict(self.winner) if self.winner else None
+        found = self.record.verdict(self.winner) if self.winner else None
+        return found and found | {"openings": len(self.openings)}
 
     @cached_property
     def openings(self) -> Sequence[Row[Any]]:
@@ -99,14 +107,15 @@ class Overview:
     @cached_property
     def measures(self) -> list[str]:
         """The measures that tables show."""
-        return [*self.objective, *self.study.headline[1:]]
+        return with_companions([*self.objective, *self.study.headline])
 
     @cached_property
     def last_failure(self) -> Trial | None:
         return next(iter(self.record.trials(T.status == "failed", order=[T.number.desc()], limit=1)), None)
 
     def _count(self, by: ColumnElement[str], *where: ColumnElement[bool]) -> dict[str, int]:
-        return {row[0]: row[1] for row in self.record.fetch(select(by, func.count()).where(*where).group_by(by))}
+        query = select(by.label("name"), func.count().label("rows")).where(*where).group_by(by)
+        return {row.name: row.rows for row in self.record.fetch(query)}
 
     @cached_property
     def llm(self) -> dict[str, Any] | None:
@@ -248,14 +257,14 @@ class Overview:
 
     def judgement(self) -> str:
         if self.verdict:
-            return f"{verdict_of(self.verdict)} on the test split, opened {counted(len(self.openings), 'time')}."
+            return f"{verdict_of(self.verdict)} on the test split, opened {times(len(self.openings))}."
         return f"not judged. {self.seal()}"
 
     def seal(self) -> str:
         if not self.openings:
             return "The test split is still sealed."
         trials = listed(dict.fromkeys(row.trial for row in self.openings))
-        return f"The test split has been opened {counted(len(self.openings), 'time')} before, for trial {trials}."
+        return f"The test split has been opened {times(len(self.openings))} before, for trial {trials}."
 
     def next_command(self) -> str:
         if self.alive:

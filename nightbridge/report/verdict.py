@@ -6,11 +6,11 @@ from typing import Any
 from nightbridge.measures.judge import Verdict, judge
 from nightbridge.report.words import (
     amount,
-    counted,
     listed,
     number,
     points_between,
     table,
+    times,
     translator_share,
     with_interval,
     wrapped,
@@ -71,20 +71,27 @@ def reason(result: Result) -> str:
             return f"The 95% interval of {named('falls short')} lies wholly short of the threshold, or is missing."
 
 
+def share(result: Result) -> str:
+    """The translator's own part in a fused score; nothing for a model that is not fused."""
+    if not (alone := result["metrics"].get("clip_alone")):
+        return ""
+    objective = result["headline"][0]
+    own = result["metrics"][objective]["value"]
+    return f"On test, {objective} is {amount(objective, own)}{translator_share(own, alone['value'])}."
+
+
 def remarks(result: Result) -> list[str]:
     """What a reader needs beside the figures: the fall from validation, and how worn the test split is."""
-    said = []
-    if alone := result["metrics"].get("clip_alone"):
-        objective = result["headline"][0]
-        own = result["metrics"][objective]["value"]
-        said.append(f"On test, {objective} is {amount(objective, own)}{translator_share(own, alone['value'])}.")
+    said = [fused] if (fused := share(result)) else []
+    if "cosine" in result["thresholds"] and (constant := result["diagnostics"].get("cosine_constant")) is not None:
+        said.append(f"A constant prediction has cosine {amount('cosine', constant)}.")
     if (drop := result.get("drop")) and None not in (drop["validation"], drop["test"]):
         name, fall = drop["measure"], drop["validation"] - drop["test"]
         said.append(
             f"On pools of {drop['pool']:,} videos, {name} is {amount(name, drop['validation'])} on validation and "
             f"{amount(name, drop['test'])} on test: {100 * abs(fall):.1f} points {'higher' if fall < 0 else 'lower'}."
         )
-    return [*said, f"The test split has been opened {counted(result['openings'], 'time')}.", *result["notes"]]
+    return [*said, f"The test split has been opened {times(result['openings'])}.", *result["notes"]]
 
 
 def verdict_lines(result: Result) -> list[str]:
@@ -92,15 +99,15 @@ def verdict_lines(result: Result) -> list[str]:
     thresholds, fared = result["thresholds"], outcomes(result)
     lines = [f"{verdict_of(result)}: trial {result['trial']} on the test split of {result['pool']:,} videos"]
     lines += [*wrapped(reason(result)), ""]
-    names = dict.fromkeys([*thresholds, *result["headline"], *({"clip_alone"} & set(result["metrics"]))])
+    names = dict.fromkeys([*result["headline"], *({"clip_alone"} & set(result["metrics"]))])
     rows = [["measure", "test, % (95% interval)", "threshold", ""]]
     for name in names:
         limit = number(name, thresholds[name]) if name in thresholds else ""
         rows.append([name, with_interval(name, result["metrics"].get(name)), limit, fared.get(name, "")])
     lines += table(rows)
     if references := result["references"]:
-        shown = [name for name in thresholds if any(name in found for found in references.values())]
-        rows = [["on the same videos", *shown, "lead on the objective"]]
+        shown = [name for name in names if any(name in found for found in references.values())]
+        rows = [["on the same videos", *shown, f"lead in {result['headline'][0]}"]]
         for system, found in references.items():
             scores = [number(name, found[name]["value"] if found.get(name) else None) for name in shown]
             lead = result["against"].get(system)

@@ -51,6 +51,10 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def times(count: int) -> str:
+    return "once" if count == 1 else f"{count:,} times"
+
+
 def listed(items: Iterable[object]) -> str:
     *others, last = map(str, items)
     return f"{', '.join(others)} and {last}" if others else last

@@ -135,12 +135,12 @@ def test_status_says_what_went_wrong_with_the_llm(run):
 def test_a_verdict_is_shown_for_the_judged_trial_alone(run, r1, verdict):
     assert "not judged. The test split is still sealed." in prose("status", run)
     result = judge_winner(run, r1)
-    assert f"{verdict} on the test split, opened 1 time" in prose("status", run)
+    assert f"{verdict} on the test split, opened once" in prose("status", run)
     text = " ".join(verdict_lines(result))
     assert text.startswith(verdict) and "3.0 points lower" in text and "-11.0 (-15.0 to -7.0)" in text
     with writing(run) as writer:
         writer.change(schema.trials, T.number == 0, score=0.99)
-    assert "not judged. The test split has been opened 1 time before" in prose("status", run)
+    assert "not judged. The test split has been opened once before" in prose("status", run)
 
 
 def test_show_gives_the_reasoning_the_curve_and_the_error(run):
@@ -200,3 +200,8 @@ def test_a_table_fits_the_screen_and_loses_no_cell(columns):
     lines = grid(columns)
     assert max(map(len, lines)) <= screen_width()
     assert sorted(cell for line in lines for cell in line.split()[1:]) == sorted(c for col in columns[1:] for c in col)
+
+
+def test_a_cosine_stands_beside_that_of_a_constant_prediction(run):
+    said = prose("leaderboard", run, "--sort", "cosine")
+    assert "cosine cosine_constant" in said and " 0.920 " in said

@@ -2,6 +2,7 @@
 // The leaderboard. Text from the run reaches the page only through `append`, so it is never read as markup.
 const data = JSON.parse(document.getElementById("data").textContent);
 const byId = (id) => document.getElementById(id);
+const byKeyboard = (click) => click.detail === 0;
 const FIRST_ROWS = 15, MORE_ROWS = 100, CHOICES = ["family", "source", "arm", "status"];
 const state = { measures: [...data.shown], sort: null, direction: 1, limit: FIRST_ROWS, open: new Set() };
 
@@ -97,9 +98,9 @@ function heading(column) {
   const title = (column.title ?? column.name).replace(/^retention_/, "retention\n");
   const cell = html("th", { class: column.look ? "left" : "", "data-column": column.name }, html("button", {}, title));
   if (state.sort === column.name) cell.setAttribute("aria-sort", state.direction > 0 ? "ascending" : "descending");
-  cell.onclick = () => {
+  cell.onclick = (event) => {
     sortBy(column);
-    byId("board").querySelector("[aria-sort] button").focus();
+    if (byKeyboard(event)) byId("board").querySelector("[aria-sort] button").focus();
   };
   return cell;
 }
@@ -108,10 +109,10 @@ function line(row, shown) {
   const open = state.open.has(row.trial), look = `trial${row.mark === "*" ? " winner" : ""}${open ? " open" : ""}`;
   const cells = shown.map((column) => html("td", { class: column.look ?? "", "data-column": column.name }, column.text(row)));
   const element = html("tr", { class: look, id: `trial-${row.trial}` }, ...cells);
-  element.onclick = () => {
+  element.onclick = (event) => {
     if (!state.open.delete(row.trial)) state.open.add(row.trial);
     draw();
-    byId(element.id).querySelector("button").focus();
+    if (byKeyboard(event)) byId(element.id).querySelector("button").focus();
   };
   return open ? [element, detail(row, shown.length)] : [element];
 }
@@ -147,7 +148,7 @@ byId("filters").oninput = () => {
   byId("measure").value = "";
   state.limit = FIRST_ROWS;
   if (!added || state.measures.includes(added)) return draw();
-  state.measures.push(added);
+  state.measures = [...new Set([...state.measures, added, ...(added === "cosine" ? ["cosine_constant"] : [])])];
   sortBy({ name: added });
 };
 byId("more").onclick = () => {
