@@ -35,7 +35,7 @@ def affordable(history: History, settings: Settings, workers: int) -> tuple[list
     """The finalists that fit into confirmation's share of the budget, and the seconds that they will take."""
     folds = settings.confirmation.folds
     chosen, seconds = [], folds * _SECONDS_A_FOLD
-    for trial in history.finalists(settings.confirmation.finalists):
+    for trial in history.finalists(min(settings.confirmation.finalists, max(2, history.complete // folds))):
         needed = _MARGIN * folds * trial.seconds / min(workers, 2 * folds)
         if seconds + needed <= MOST_OF_BUDGET * settings.budget.time:
             chosen.append(trial)

@@ -39,9 +39,8 @@ class History:
             family = trial.config["family"]
             self.family_leaders[family] = min(self.family_leaders.get(family, trial), trial, key=merit)
 
-    def finalists(self, most: int) -> list[Trial]:
+    def finalists(self, count: int) -> list[Trial]:
         """The leaders, best first. They tend to be near copies, so a quarter of the places go to other families."""
-        count = min(most, max(2, self.complete // 5))
         families = sorted(self.family_leaders.values(), key=merit)[: 1 + count // 4]
         chosen = {trial.number: trial for trial in (*families, *self.leaders[:count])}
         return sorted(list(chosen.values())[:count], key=merit)

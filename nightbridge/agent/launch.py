@@ -80,7 +80,7 @@ def launch(
                 if not _is_disk_full(error):
                     stop = "error", one_line(error, 500)
                     raise
-                stop = "disk full", f"{one_line(getattr(error, 'orig', error))}. Make room, then resume."
+                stop = "disk full", one_line(getattr(error, "orig", error))
             finally:
                 pool.close()
                 folder.reserve.unlink(missing_ok=True)

@@ -8,7 +8,7 @@ import numpy as np
 from nightbridge.agent.settings import Settings
 from nightbridge.db.rows import Study
 from nightbridge.errors import InputError
-from nightbridge.features.moments import answers_of, candidates_of
+from nightbridge.features.moments import answers_of, candidates_of, describe_chunks
 from nightbridge.features.splits import describe_splits, fingerprints, make_splits
 from nightbridge.features.store import FRAMES, LABEL, TEXT, Store, open_store
 from nightbridge.measures import names
@@ -73,11 +73,14 @@ def register(settings: Settings) -> dict[str, Any]:
     registration["fingerprints"] = fingerprints(store, splits, registration)
     shape = _shape(store, parts, registration)
     Space(shape, settings.space)
+    notes = describe_splits(store, splits, keep_given=keep_given)
+    if settings.task == "moments":
+        notes += describe_chunks(store, variants, Chunking(**registration["moments"]))
     facts = {
         "videos": {name: len(ids) for name, ids in splits.items()},
         "shape": asdict(shape),
         "encoders": store.encoders,
-        "notes": describe_splits(store, splits, keep_given=keep_given),
+        "notes": notes,
         "store": str(settings.features),
     }
     return {"registration": registration, "splits": splits, "facts": facts}

@@ -12,7 +12,7 @@ from nightbridge.errors import InputError
 from nightbridge.features.splits import make_splits
 from nightbridge.features.store import FRAMES, open_store
 from nightbridge.files import write_atomically
-from nightbridge.measures.moments import Chunking
+from nightbridge.measures.moments import DIDEMO, Chunking
 from nightbridge.measures.names import DEFAULT_OBJECTIVE, HEADLINE
 from nightbridge.text import one_line, percent
 
@@ -26,12 +26,14 @@ def init(store: Path | str, output: Path | str = "study.yaml") -> Path:
         raise InputError(f"{output} exists already. Name another file with -o.")
     splits = make_splits(opened, 0)
     task = "moments" if opened.captions[["start", "end"]].notna().all(axis=None) else "videos"
-    levels = {name: chance(name, opened.select(splits["test"]), Chunking()) for name in HEADLINE[task][:2]}
+    chunking = DIDEMO if opened.benchmark.get("name") == "DiDeMo moments" else Chunking()
+    levels = {name: chance(name, opened.select(splits["test"]), chunking) for name in HEADLINE[task][:2]}
     encoders = encoders_in(opened) or ["clip"]
     text = Template(Path(__file__).with_name("study.yaml.jinja").read_text(), undefined=StrictUndefined).render(
         features=json.dumps(os.path.relpath(opened.folder.resolve(), output.resolve().parent), ensure_ascii=False),
         sizes={name: len(ids) for name, ids in splits.items()},
         task=task,
+        chunking=chunking,
         objective=DEFAULT_OBJECTIVE[task],
         encoder=json.dumps("vjepa2" if "vjepa2" in encoders else encoders[0]),
         arrays=one_line(", ".join(name for encoder in encoders for name in opened.variants(encoder))),

@@ -62,7 +62,9 @@ class FamilyTPE:
         if self._parameters and not self._ready:
             count = min(MOST_AT_ONCE, 1 + self._told // TRIALS_PER_EXTRA_SUGGESTION)
             sampler = _Sampler(count, int(self._rng.integers(2**32)))
-            sampler.sample_relative(self._current(), create_trial(state=TrialState.RUNNING), self._distributions)
+            study = self._current()
+            study.ask()  # only this makes a study show its sampler the trials that were added since the last time
+            sampler.sample_relative(study, create_trial(state=TrialState.RUNNING), self._distributions)
             self._ready = sampler.suggestions
         return {
             name: self._parameters[name].nearest(self._distributions[name].to_external_repr(value))

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from time import monotonic
@@ -27,6 +27,8 @@ class Outcome:
 
     def __fspath__(self) -> str:
         return str(self.path)
+
+    __str__ = __fspath__
 
 
 def run(
@@ -98,6 +100,6 @@ def _search(
 
     from nightbridge.report.page import write_report
 
-    with suppress(OSError if reason == "disk full" else ()):  # type: ignore[arg-type]
+    if reason != "disk full":
         write_report(folder.path)
     return Outcome(folder.path, reason, detail)

@@ -1,7 +1,6 @@
 """Commands that start, steer and judge a search."""
 
 import json
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -30,10 +29,16 @@ Features = Annotated[Path | None, Option(metavar="STORE", help="Where the featur
 
 def _close(outcome: "Outcome") -> None:
     from nightbridge.report.status import closing_lines
+    from nightbridge.report.words import command
 
-    if outcome.reason == "disk full":  # the database may not have been able to record it
-        print(printable(f"Stopped: the disk is full. {outcome.detail}"), file=sys.stderr)
-    print("\n".join(closing_lines(outcome.path)))
+    if outcome.reason == "disk full":  # even reading the database may need room
+        print(
+            printable(
+                f"Stopped: the disk is full ({outcome.detail}). Make room, then: {command('resume', outcome.path)}"
+            )
+        )
+    else:
+        print("\n".join(closing_lines(outcome.path)))
     raise typer.Exit(EXIT.get(outcome.reason, 0))
 
 

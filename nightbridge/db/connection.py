@@ -2,6 +2,8 @@
 
 import sqlite3
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from sqlalchemy import Connection, create_engine, event
@@ -67,13 +69,19 @@ def _outwait_readers(raw: sqlite3.Connection, statement: str) -> None:
             time.sleep(0.05)
 
 
+@contextmanager
+def explained(path: Path) -> Iterator[None]:
+    """A database that is damaged, read-only or on a full disk gets a message in place of a traceback."""
+    try:
+        yield
+    except DatabaseError as error:
+        raise InputError(f"{path} cannot be used as a nightbridge database: {error.orig}.") from None
+
+
 def is_current(path: Path) -> bool:
     """Whether the file needs no migration. One from a later release is refused before anything is written."""
-    try:
-        with connect(path, write=False) as connection:
-            version = connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar()
-    except DatabaseError as error:
-        raise InputError(f"{path} cannot be read as a nightbridge database: {error.orig}.") from None
+    with explained(path), connect(path, write=False) as connection:
+        version = connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar()
     if version != VERSION and version not in {file.name[:4] for file in MIGRATIONS.glob("versions/*.py")}:
         raise InputError(
             f"{path} has format {version}, from a newer nightbridge; this one reads up to {VERSION}. "

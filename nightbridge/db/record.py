@@ -9,7 +9,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, Executable, Row, Table, func, select
 
 from nightbridge.db import schema
-from nightbridge.db.connection import connect, is_current, migrate
+from nightbridge.db.connection import connect, explained, is_current, migrate
 from nightbridge.db.folder import RunFolder
 from nightbridge.db.rows import FINISHED, Spend, Study, Trial
 from nightbridge.errors import InputError
@@ -69,7 +69,7 @@ class Record:
         raise InputError(f"{self.folder.path} has no trial {number}. `nightbridge leaderboard --all` lists them.")
 
     def counts(self) -> dict[str, int]:
-        return {status: count for status, count in self.fetch(select(T.status, func.count()).group_by(T.status))}
+        return {row[0]: row[1] for row in self.fetch(select(T.status, func.count()).group_by(T.status))}
 
     def finished(self) -> int:
         return sum(count for status, count in self.counts().items() if status in FINISHED)
@@ -139,5 +139,5 @@ def read_run(path: Path | str) -> Iterator[Record]:
     if not is_current(folder.database):
         with folder.locked(), connect(folder.database, write=True) as connection:
             migrate(connection)
-    with connect(folder.database, write=False) as connection:
+    with explained(folder.database), connect(folder.database, write=False) as connection:
         yield Record(folder, connection)

@@ -10,7 +10,7 @@ from sqlalchemy import ColumnElement, Table, delete, update
 from sqlalchemy.dialects.sqlite import insert
 
 from nightbridge.db import schema
-from nightbridge.db.connection import connect, driver, is_current, migrate
+from nightbridge.db.connection import connect, driver, explained, is_current, migrate
 from nightbridge.db.folder import RunFolder
 from nightbridge.db.record import Record
 from nightbridge.db.rows import Trial
@@ -51,7 +51,7 @@ def create_database(folder: RunFolder, **study: Any) -> None:
     draft = folder.database.with_name(".study.db.partial")
     for leftover in folder.path.glob(f"{draft.name}*"):
         leftover.unlink()
-    with connect(draft, write=True) as connection:
+    with explained(draft), connect(draft, write=True) as connection:
         migrate(connection)
         Writer(folder, connection).add(schema.study, created_at=now(), **study)
         driver(connection).execute("PRAGMA journal_mode = delete")
@@ -63,7 +63,7 @@ def write_run(folder: RunFolder) -> Iterator[Writer]:
     """Open the database for writing. The caller holds `folder.locked()`."""
     folder.require_run()
     current = is_current(folder.database)
-    with connect(folder.database, write=True) as connection:
+    with explained(folder.database), connect(folder.database, write=True) as connection:
         if not current:
             migrate(connection)
         try:

@@ -56,7 +56,7 @@ class Store:
         return (self.captions if name == TEXT else self.videos)["row"].to_numpy()
 
     def packed(self, names: Iterable[str]) -> "Store":
-        """A copy in memory that holds the selected rows of these arrays and nothing else, to send to another machine."""
+        """A copy in memory of these arrays' selected rows and nothing else, to send to another machine."""
         return replace(
             self,
             videos=self.videos.assign(row=np.arange(len(self.videos))),
@@ -70,7 +70,7 @@ class Store:
         step = max(1, _BLOCK_VALUES // int(np.prod(array.shape[1:])))
         for start in range(0, len(rows), step):
             block = np.ascontiguousarray(array[rows[start : start + step]])
-            # As integers without the sign, NaN and infinity are the largest values. This is many times faster on float16.
+            # As unsigned integers, NaN and infinity are the largest values. This is many times faster on float16.
             bits = np.dtype(f"{block.dtype.byteorder}u{block.itemsize}")
             largest = (block.view(bits).reshape(len(block), -1) & (np.iinfo(bits).max >> 1)).max(1)
             infinity = np.array(np.inf, block.dtype).view(bits)
@@ -80,7 +80,7 @@ class Store:
                     video = self.captions["video"].iloc[position] if name == TEXT else position
                     raise InputError(
                         f"{self.folder / name}.npy has {cause} in row {rows[position]} "
-                        f"(video {self.videos['video_id'].iloc[video]!r}). Encode it again, or remove it from the store."
+                        f"(video {self.videos['video_id'].iloc[video]!r}). Encode it again, or remove it."
                     )
             yield block
 
@@ -137,7 +137,9 @@ def _read_videos(path: Path) -> pd.DataFrame:
         "group": groups.where(groups != "", ids),
         "seconds": numbers(table, "seconds", path) if "seconds" in table else np.nan,
     }
-    labels = {LABEL + name: table[name] for name in table if name not in ("video_id", "split", "group", "seconds")}
+    labels = {
+        LABEL + name: table[name].str.lower() for name in table if name not in ("video_id", "split", "group", "seconds")
+    }
     return pd.DataFrame(columns | labels).reset_index(drop=True)
 
 

@@ -23,7 +23,7 @@ class Retention:
         train = train[spread(len(train), MAX_TRAINING).numpy()]
         self._spans, self._training = clips.whole(np.concatenate([train, held])), len(train)
         videos = clips.store.videos.iloc[self._spans.video.cpu().numpy()]
-        self._labels = {name: videos[LABEL + name].str.lower().to_numpy(str) for name in labels}
+        self._labels = {name: videos[LABEL + name].to_numpy(str) for name in labels}
 
         def ordered() -> Iterator[np.ndarray]:
             for name in arrays:

@@ -16,7 +16,7 @@ class Worker(Protocol):
     def is_alive(self) -> bool: ...
 
     def close(self) -> None:
-        """End it at once. Any thread may call this, any number of times, and a waiting `call` then raises WorkerLost."""
+        """End it at once, from any thread and any number of times. A waiting `call` raises WorkerLost."""
 
 
 class Executor(Protocol):
