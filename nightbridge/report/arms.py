@@ -135,7 +135,7 @@ def _finding(view: Overview, found: Comparison, level: bool) -> tuple[str, str]:
     if not duel:
         return "untested", "The baseline has no trials of its own to compare the LLM with."
     if duel["pairs"] < FEWEST_PAIRS:
-        why = f"{counted(duel['pairs'], 'pair')} of trials cannot show a difference"
+        why = f"with {counted(duel['pairs'], 'pair')} of trials it is too early to tell"
     elif duel["high"] < 0.5:
         why = "its proposals scored lower than the baseline's"
     elif duel["low"] <= 0.5:
@@ -149,7 +149,7 @@ def _finding(view: Overview, found: Comparison, level: bool) -> tuple[str, str]:
             "ahead",
             "The LLM was ahead in this run: its proposals scored higher, and its arm found the better model.",
         )
-    return "no better", f"The LLM was no better than the baseline in this run: {why}."
+    return "no better", f"As far as this run can show, the LLM was no better than the baseline: {why}."
 
 
 def _evidence(found: Comparison) -> list[str]:

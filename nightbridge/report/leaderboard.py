@@ -36,7 +36,7 @@ def _names(view: Overview, trials: Sequence[Trial]) -> list[str]:
 def leaderboard_lines(view: Overview, trials: Sequence[Trial], sort: str | None = None) -> list[str]:
     study, references = view.study, view.study.reference_scores
     sorted_by = sort_key(view, sort) if sort else study.objective
-    measures = with_companions([*view.measures, *([sorted_by] if sorted_by in measure_names(view) else [])])
+    measures = with_companions([*([sorted_by] if sorted_by in measure_names(view) else []), *view.measures])
     kept = [name for name in measures if name.startswith(RETENTION)]
     names, blank = _names(view, trials), [""] * len(references)
 

@@ -106,7 +106,8 @@ def verdict_lines(result: Result) -> list[str]:
         rows.append([name, with_interval(name, result["metrics"].get(name)), limit, fared.get(name, "")])
     lines += table(rows)
     if references := result["references"]:
-        shown = [name for name in names if any(name in found for found in references.values())]
+        judged = {result["headline"][0], *thresholds}
+        shown = [name for name in names if name in judged and any(name in found for found in references.values())]
         rows = [["on the same videos", *shown, f"lead in {result['headline'][0]}"]]
         for system, found in references.items():
             scores = [number(name, found[name]["value"] if found.get(name) else None) for name in shown]

@@ -19,7 +19,7 @@ def test_the_llm_is_credited_only_for_better_proposals(tmp_path, gain, finding):
 
 
 def test_a_few_good_proposals_prove_nothing(tmp_path):
-    assert "cannot show a difference" in compared(make_run(tmp_path / "run", 30, llm_gain=0.3))["answer"]
+    assert "too early to tell" in compared(make_run(tmp_path / "run", 30, llm_gain=0.3))["answer"]
 
 
 def test_the_interval_covers_a_tie_between_equal_sides_that_both_learn():
