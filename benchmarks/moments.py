@@ -22,6 +22,7 @@ from nightbridge.features.samplers import spaced
 from nightbridge.features.splits import SPLITS
 from nightbridge.features.store import TEXT, Store, open_store
 from nightbridge.measures.intervals import Tally, difference
+from nightbridge.measures.moments import Chunking
 from nightbridge.measures.names import MOMENT_MEASURES
 from nightbridge.report.words import points_between
 from nightbridge.text import percent
@@ -68,7 +69,7 @@ def join(source: Store, folder: Path, seed: int = 0) -> Path:
     pd.DataFrame(videos).to_csv(folder / "videos.csv", index=False)
     for name, array in (arrays | {TEXT: source.arrays[TEXT][table["row"]]}).items():
         np.save(folder / f"{name}.npy", array)
-    (folder / "encoders.json").write_text(json.dumps(source.encoders))
+    (folder / "encoders.json").write_text(json.dumps({"clip": source.encoders["clip"]}))
     (folder / "benchmark.json").write_text(json.dumps({"note": NOTE}))
     return folder
 
@@ -80,7 +81,8 @@ def bench_of(store: Store, held: str) -> Bench:
 
 
 def scores_of(model: Path, test: Bench) -> Scores:
-    index = nightbridge.load_model(model).embed(test.clips.store.take(test.pool.videos), moments=True)
+    """`embed` would refuse the model of single clips, which saw another number of time steps."""
+    index = nightbridge.load_model(model).translate(test.clips.store.take(test.pool.videos), Chunking())
     return test.pool.measure(torch.tensor(index.vectors), torch.tensor(index.bias))[0]
 
 
@@ -89,7 +91,9 @@ def search(folder: Path, trials: int, features: Path, task: str, **keys: Any) ->
     threshold = {"moments": "moment_r1", "videos": "t2v_r1"}[task]
     study = {"features": features, "task": task, "thresholds": {threshold: "50%"}, "llm": "none"} | keys
     run = nightbridge.run(study | {"confirmation": {"finalists": 0}}, folder, trials=trials, workers=1, quiet=True)
-    return nightbridge.export(run.path, folder / "model")
+    if run.reason not in ("trials", "exhausted"):
+        raise SystemExit(f"The search in {folder} stopped early: {run.reason}.")
+    return nightbridge.export(run.path, folder / "model", replace=True)
 
 
 def ablation(config: Mapping[str, Any], store: Store, test: Bench) -> dict[str, Scores]:
@@ -141,7 +145,7 @@ def compare(source: Path, folder: Path, trials: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, nargs="?", default=os.environ.get("NIGHTBRIDGE_DATA", "."))
-    parser.add_argument("--trials", type=int, default=60, help="for each search")
+    parser.add_argument("--trials", type=int, default=40, help="for each search")
     parser.add_argument("--dir", type=Path, help="keep the store and the runs here, and carry on from them")
     options = parser.parse_args()
     torch.set_num_threads(1)
