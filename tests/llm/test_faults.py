@@ -42,7 +42,8 @@ SCRIPTS = FAULTS | {
 for index, (name, form) in enumerate(WRAPPED.items()):
     text = form.format(batch(proposal({"whiten": 0.201 + index / 100})))
     SCRIPTS[name] = lambda request, text=text: said(request, text)
-ORDER = [*WRAPPED, "echo", *REJECTED, *FAILED]
+SCRIPTS["padded"] = lambda request: said(request, batch(proposal({"whiten": 0.234})) + " " * 900, "length")
+ORDER = [*WRAPPED, "padded", "echo", *REJECTED, *FAILED]
 
 
 @pytest.fixture(scope="module")
@@ -88,8 +89,8 @@ def test_a_bad_proposal_is_sent_back_with_the_reason_and_uses_no_trial(night, na
     assert REJECTED[name] in repair.prompt
 
 
-@pytest.mark.parametrize("name", WRAPPED)
-def test_json_is_found_inside_a_fence_or_after_thinking(night, name):
+@pytest.mark.parametrize("name", [*WRAPPED, "padded"])
+def test_json_is_found_inside_a_fence_after_thinking_or_before_endless_blanks(night, name):
     (row,) = night.rows("proposals", f"call = {around(night, name)[0].id}")
     assert night.rows("trials", f"proposal = {row.id}")[0].config == row.config
 
@@ -153,21 +154,26 @@ def test_the_search_goes_on_while_the_llm_hangs_and_while_it_is_gone(study):
     assert "Optuna fills in" in study.prose("status")
 
 
-def test_a_reasoning_model_and_a_server_without_schemas_need_no_settings(study):
-    rng = random.Random(0)
+def test_a_slow_reasoning_model_on_a_server_without_schemas_needs_no_settings(study):
+    rng, hangs = random.Random(0), [FAULTS["hang"]]
 
     def script(request):
         if "max_tokens" in request.body or "temperature" in request.body:
             return error(400, "Unsupported parameter: 'max_tokens'. Use 'max_completion_tokens' instead.")
         if request.schema:
             return error(400, "This response_format type is unavailable.")
+        if hangs and not request.is_check:
+            return hangs.pop()(request)
         if request.limit < 3000:  # its thinking counts against the limit
             return said(request, "", "length")
         return said(request, random_batch(request, rng))
 
     with serving(script) as server:
-        study.search(server.url, 30)
+        study.search(server.url, 20, timeout=2)
     assert study.rows("trials", "source = 'llm'")
-    assert len(study.rows("calls", "status = 'error'")) == 3
+    assert len(study.rows("calls", "status = 'error'")) == 4
+    hung, shorter = server.requests[3:5]
+    assert len(shorter.prompt) < len(hung.prompt)
+    assert "with a short prompt" in study.log
     assert None not in server.requests[-1].body.values()
     assert json.loads(study.rows("calls", "status = 'ok' AND purpose = 'propose'")[0].reply)["proposals"]

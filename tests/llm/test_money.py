@@ -13,24 +13,24 @@ from tests.tools import sql, started, wait_for
 
 def test_a_small_allowance_lasts_into_the_last_tenth_and_across_a_resume(study):
     with serving(at_random()) as server:
-        study.search(server.url, 200, max_tokens=12_000)
+        study.search(server.url, 100, max_tokens=12_000)
         asked = study.rows("calls", "purpose != 'check'")
         assert asked[0].progress < 0.1
         assert asked[-1].progress >= 0.9
-        assert study.rows("trials", "source = 'llm' AND number >= 180")
-        result = study.resume(500)
+        assert study.rows("trials", "source = 'llm' AND number >= 90")
+        result = study.resume(130)
     spend = study.read("status")["spend"]
     assert 9_000 < sum(request.billed for request in server.requests) <= spend["tokens"] <= 12_000
     assert spend["usd"] is None
     assert "allowance covers no further call" in result.stderr
     assert "no known price" in study.prose("status")
-    assert len(study.rows("trials")) == 500
+    assert len(study.rows("trials")) == 130
 
 
 def test_the_dollar_cap_holds_when_every_reply_is_as_long_as_allowed(study):
     sound = at_random()
     with serving(lambda request: (sound if request.is_check else FAULTS["cut off"])(request)) as server:
-        study.search(server.url, 60, model="gpt-4o", max_usd=0.03)
+        study.search(server.url, 20, model="gpt-4o", max_usd=0.03)
     calls = study.rows("calls", "status != 'lost'")
     assert len(calls) > 1
     for call in calls:

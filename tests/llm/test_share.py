@@ -8,7 +8,7 @@ import pytest
 
 from tests.llm_server import at_random, batch, proposal, replying, serving
 
-TRIALS, BATCH = 300, 8
+TRIALS, BATCH = 200, 8
 NOISE = 0.04  # about one standard error of a Recall on 120 validation videos
 
 

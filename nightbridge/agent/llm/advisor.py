@@ -153,8 +153,7 @@ class Advisor:
 
     def _ask(self, suggestion: Config | None) -> None:
         tokens, reply_tokens = self._sizes.limits()
-        repairing = self._rejected and all(proposal.hypothesis for proposal in self._rejected)
-        count = len(self._rejected) if repairing else self._settings.batch
+        count = max(1, self._settings.batch - len(self._ready))  # a repair costs a whole prompt, so it fills the batch
         request = Request(*self._prompter.write(tokens, count, suggestion, self._rejected), reply_tokens)
         self._sizes.sent(request, prompt_tokens(request, self._settings))
         if self._caller.start("repair" if self._rejected else "propose", request, self._progress):
@@ -180,12 +179,13 @@ class Advisor:
             if self._failures:
                 log.info("The LLM answers again.")
             self._failures, self._trouble = 0, None
+            self._sizes.answered(call.seconds)
             self._read(call.id, answer.text or "")
         self._plan()
 
     def _failed(self, answer: Answer) -> None:
         if answer.fault is Fault.QUIRK or self._sizes.adapt(answer.fault):
-            log.info(f"LLM: {answer.error}. Asking again.")
+            log.info(f"LLM: {answer.error}. Asking again{', with a short prompt' * (answer.fault is Fault.SLOW)}.")
             return
         self._failures += 1
         hopeless = answer.fault in (Fault.SETTINGS, Fault.QUOTA)

@@ -32,6 +32,7 @@ class Fault(Enum):
     QUOTA = auto()
     UNREACHABLE = auto()
     PASSING = auto()  # waiting helps
+    SLOW = auto()  # waiting helps, or else a shorter prompt
     QUIRK = auto()  # the server refused an option, which the next request leaves out
     OVERFLOW = auto()  # a shorter prompt helps
     CUT_OFF = auto()  # a longer reply limit helps

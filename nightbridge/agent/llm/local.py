@@ -106,7 +106,7 @@ class LocalModel:
         timer.start()
         said = self._next_line(json.dumps(request) + "\n")
         timer.cancel()
-        return {"fault": "PASSING", "error": too_slow(self._timeout)} if late.is_set() else said
+        return {"fault": "SLOW", "error": too_slow(self._timeout)} if late.is_set() else said
 
     def _next_line(self, sent: str = "") -> dict[str, Any]:
         said = {"crash": "its process ended, perhaps for lack of memory"}

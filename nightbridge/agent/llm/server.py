@@ -76,7 +76,7 @@ class ServerModel:
             await asyncio.wait([task], timeout=0.1)
         if task.done():
             return task.result()
-        return Answer(fault=Fault.PASSING, error=too_slow(self._settings.timeout))
+        return Answer(fault=Fault.SLOW, error=too_slow(self._settings.timeout))
 
     async def _set_headers(self, request: httpx2.Request) -> None:
         """The client fills headers from OPENAI_* variables whatever the URL is. Other servers get none of them."""
@@ -186,9 +186,17 @@ class ServerModel:
             return answer
         if refusal or choice.get("finish_reason") == "content_filter":
             return replace(answer, fault=Fault.PASSING, error=f"the model refused: {self._quoted(refusal or 'filter')}")
-        if choice.get("finish_reason") == "length":
+        if choice.get("finish_reason") == "length" and not _is_whole(answer.text):
             return replace(answer, fault=Fault.CUT_OFF, error=f"the reply was cut off at {request.reply_tokens} tokens")
         return answer if answer.text else replace(answer, fault=Fault.PASSING, error="the reply was empty")
+
+
+def _is_whole(text: str | None) -> bool:
+    """Some models finish their JSON and then write blanks up to the limit."""
+    try:
+        return isinstance(json.loads(text or ""), dict)
+    except (ValueError, RecursionError):
+        return False
 
 
 def _usage(body: dict[str, Any]) -> tuple[int, int] | None:

@@ -8,6 +8,7 @@ SERVER_PROMPT, LOCAL_PROMPT = 3000, 700  # the first, with its reply, fits Ollam
 REPLY_A_PROPOSAL = 300
 LONGEST_REPLY = 32_000  # reasoning models count their thinking as reply
 _SHORTEST_PROMPT, _SHORTEST_REPLY = 400, 100
+_QUICK = 10  # times within the timeout
 _LARGEST_PART = 1 / 5  # of the allowance, for one call
 
 
@@ -18,10 +19,11 @@ class Sizes:
         self._reply = REPLY_A_PROPOSAL * settings.batch + 100
         self._least_reply = _SHORTEST_REPLY * settings.batch
         self._last_prompt = self._last_billed = self._last_reply = 0
+        self._timeout, self._has_answered, self._is_slow = settings.timeout, False, False
 
     def limits(self) -> tuple[int, int]:
         """Tokens for the next prompt and reply. A small allowance buys several short calls, not one long one."""
-        prompt, reply = self._prompt, self._reply
+        prompt, reply = min(self._prompt, LOCAL_PROMPT) if self._is_slow else self._prompt, self._reply
         while self._allowance.part(prompt, reply) > _LARGEST_PART:
             smaller = max(prompt * 9 // 10, _SHORTEST_PROMPT), max(reply * 8 // 10, self._least_reply)
             if smaller == (prompt, reply):
@@ -38,12 +40,19 @@ class Sizes:
         prompt, reply = self.limits()
         return max(prompt, self._last_prompt) + self._last_billed - self._last_prompt, reply
 
+    def answered(self, seconds: float) -> None:
+        """A quick answer shows that an earlier timeout was the server's trouble, and not the prompt's length."""
+        self._has_answered = True
+        self._is_slow &= seconds > self._timeout / _QUICK
+
     def adapt(self, fault: Fault | None) -> bool:
-        """Change the limits after an overflow or a cut-off reply. False if that cannot help."""
+        """Change the limits after an overflow, a cut-off reply or a first timeout. False if that cannot help."""
         before = self.limits()
         if fault is Fault.OVERFLOW:
             self._prompt = max(min(before[0], self._last_prompt) * 2 // 3, _SHORTEST_PROMPT)
             self._reply = max(before[1] * 2 // 3, self._least_reply)
+        elif fault is Fault.SLOW and not self._has_answered:
+            self._is_slow = True
         elif fault is Fault.CUT_OFF:
             self._reply = min(4 * self._last_reply, LONGEST_REPLY)
             return self.limits()[1] > 1.5 * before[1]
