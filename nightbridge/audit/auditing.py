@@ -13,13 +13,12 @@ from nightbridge.db.writer import write_run
 from nightbridge.errors import InputError
 from nightbridge.features.progress import say
 from nightbridge.features.settings import check_video_settings, layers_of
-from nightbridge.features.store import FRAMES
 from nightbridge.model import Model, load_model
 from nightbridge.model import folder as files
 from nightbridge.model.card import write_card
 from nightbridge.model.matching import require_arrays
 
-CLIPS, MIN_CLIPS, MAX_CLIPS = 96, 12, 1000
+CLIPS, MIN_CLIPS, MAX_CLIPS = 60, 12, 1000
 
 
 def audit(
@@ -89,7 +88,7 @@ def _layers_to_encode(model: Model) -> list[str]:
             f"{error} A store's label columns can still be audited: --store STORE --no-rendered."
         ) from None
     variants = model.description.shape.variants
-    return [name for name in variants if name != FRAMES and (name in model.arrays or name.startswith("vjepa2_layer"))]
+    return [name for name in variants if name in model.arrays or name.startswith("vjepa2_layer")]
 
 
 def _require_origin(model: Model, run: Path) -> None:

@@ -42,7 +42,7 @@ class ProbeCache:
     def __init__(
         self, encoders: Mapping[str, Any], layers: Sequence[str], folder: Path | str | None = None, device: str = "auto"
     ) -> None:
-        self._encoders, self._layers, self._device = encoders, list(layers), device
+        self._encoders, self._layers, self._device = encoders, [name for name in layers if name != FRAMES], device
         settings = json.dumps([_VERSION, encoders, sorted(layers)], sort_keys=True)
         self.folder = Path(folder or user_cache_path("nightbridge") / "probes") / sha256(settings.encode())[:16]
         self._loaded: dict[str, Any] = {}
@@ -73,7 +73,7 @@ class ProbeCache:
         seen = self._kept(f"{source.key}-clip", partial(encode, [FRAMES], np.arange(count)))[FRAMES]
         for copy in copies:
             order = frame_order(copy, count, source.key)
-            tokens = self._kept(f"{source.key}-{copy}", partial(encode, self._layers, order))
+            tokens = self._kept(f"{source.key}-{copy}", partial(encode, self._layers, order) if self._layers else dict)
             found[copy] = tokens | {FRAMES: seen[order[::2] // 2]}
         return found
 

@@ -12,15 +12,14 @@ import pandas as pd
 from nightbridge.audit import probing
 from nightbridge.audit.cache import PAIR, SCRAMBLED, Arrays, ProbeCache, Source
 from nightbridge.audit.probing import CLIP_MEAN, OUTPUT, POOLED
-from nightbridge.audit.scenes import backwards, probe_scenes, source_of
+from nightbridge.audit.scenes import ARROW, BLOCK, backwards, captions_of, labels_of, probe_scenes, source_of
 from nightbridge.errors import InputError
 from nightbridge.features.decode import BrokenVideo
 from nightbridge.features.folder import find_videos, stamp
 from nightbridge.features.progress import Progress, say
 from nightbridge.features.samplers import spaced
-from nightbridge.features.shapes import describe
 from nightbridge.features.splits import MIN_VIDEOS
-from nightbridge.features.store import LABEL, TEXT, Store
+from nightbridge.features.store import FRAMES, LABEL, TEXT, Store
 from nightbridge.measures.intervals import Tally, interval
 from nightbridge.measures.probes import MAX_CLASSES, MAX_TRAINING
 from nightbridge.model import Model
@@ -28,12 +27,11 @@ from nightbridge.model.folder import Splits, mark
 from nightbridge.model.matching import require_finite
 from nightbridge.text import one_line
 
-ARROW = "arrow of time"
-SCRAMBLED_CLIPS = 16  # a distance needs fewer clips than an accuracy
-CAPTIONS = 2  # of each rendered clip
+SCRAMBLED_CLIPS = 12  # a distance needs fewer clips than an accuracy
 _TIED = 1e-6
 Figures = dict[str, Any]
 Copies = dict[str, dict[str, Arrays]]  # by the clip's id, then by the copy's name
+Captions = dict[Any, tuple[np.ndarray, np.ndarray]]  # by label: their embeddings, and the clip that each describes
 
 
 @dataclass(frozen=True)
@@ -53,10 +51,15 @@ def rendered(subject: Subject, cache: ProbeCache, count: int) -> Figures:
     video = subject.model.encoders["vjepa2"]
     copies = _encode(cache, {f"scene{i}": source_of(scene, video) for i, scene in enumerate(scenes)}, "rendered")
     shown = [side for scene in scenes for side in (scene, backwards(scene))]
-    titles = {"direction": "direction", "speed": "speed", "order": "event order"}
-    labels = {title: np.array([getattr(scene, name) for scene in shown]) for name, title in titles.items()}
-    text = cache.captions([caption for scene in shown for caption in describe(scene, CAPTIONS)])
-    return _pairs(subject, copies, np.arange(count), labels, text, np.repeat(np.arange(len(shown)), CAPTIONS))
+    labels = {name: values.to_numpy(str) for name, values in pd.DataFrame(map(labels_of, shown)).items()}
+    captions = {
+        name: (cache.captions(texts.tolist()), np.arange(len(shown)))
+        for name, texts in pd.DataFrame(map(captions_of, shown)).items()
+    }
+    blocks = (
+        np.arange(count) // BLOCK
+    )  # folds of whole blocks stay balanced; others would push a blind probe below chance
+    return _pairs(subject, copies, np.arange(count), labels, captions, blocks if count >= 4 * BLOCK else None)
 
 
 def usable_videos(subject: Subject, folder: Path, store: Store | None, limit: int) -> tuple[dict[str, Path], int]:
@@ -75,19 +78,19 @@ def own_videos(subject: Subject, cache: ProbeCache, files: Mapping[str, Path], s
     """A store that holds the same videos gives their groups and captions."""
 
     def read(path: Path) -> np.ndarray:
-        return np.asarray(cache.encoder(*subject.layers).read_frames(path))
+        return np.asarray(cache.encoder(FRAMES).read_frames(path))
 
     sources = {id: Source(stamp(path) or "unreadable", partial(read, path)) for id, path in files.items()}
     copies = _encode(cache, dict({source.key: (id, source) for id, source in sources.items()}.values()), "of your")
-    groups, text, owner = pd.Series(list(copies), list(copies)), np.empty(0), np.empty(0, int)
+    groups, captions = pd.Series(list(copies), list(copies)), {}
     if store is not None:
         part = store.select([id for id in copies if id in store.videos["video_id"].to_numpy()])
         groups.update(part.videos.set_index("video_id")["group"])
         if len(part.captions):
             owner = 2 * groups.index.get_indexer(pd.Index(part.videos["video_id"]))[part.captions["video"]]
-            text = part.arrays[TEXT][part.rows(TEXT)]
+            captions[ARROW] = part.arrays[TEXT][part.rows(TEXT)], owner
     _require_enough(groups.nunique(), f"Only {groups.nunique()} different videos, or groups of them, could be read")
-    return _pairs(subject, copies, groups.to_numpy(str), {}, text, owner)
+    return _pairs(subject, copies, groups.to_numpy(str), {}, captions)
 
 
 def label_columns(store: Store, asked: Sequence[str]) -> list[str]:
@@ -170,27 +173,25 @@ def _pairs(
     subject: Subject,
     copies: Copies,
     groups: np.ndarray,
-    labels: Mapping[str, np.ndarray],
-    text: np.ndarray,
-    owner: np.ndarray,
+    labels: Mapping[Any, np.ndarray],
+    captions: Captions,
+    units: np.ndarray | None = None,
 ) -> Figures:
-    """Clip 2i is a forward one and clip 2i + 1 its reverse. `owner` is the clip that each caption describes."""
+    """Clip 2i is a forward one and clip 2i + 1 its reverse. Folds are made of `units`, or else of groups."""
+    splits = probing.cross_validation(np.repeat(groups if units is None else units, 2))
     store, groups = _store_of(copies, PAIR), np.repeat(groups, 2)
     index = subject.model.translate(store)
     labels = {**labels, ARROW: np.resize(PAIR, len(groups))}
     views = probing.views_of(store, subject.layers, index.vectors)
-    figures = {
-        "clips": len(copies),
-        "labels": probing.read_labels(views, labels, groups, probing.cross_validation(groups)),
-        "moved": {copy: _moved(subject, _store_of(copies, ("forward", copy))) for copy in ("reversed", *SCRAMBLED)},
-    }
-    if len(owner):
-        systems = {OUTPUT: (index.vectors, index.bias), CLIP_MEAN: (probing.mean_frames(store), np.zeros(len(groups)))}
-        figures["choice"] = {
+    found = probing.read_labels(views, labels, groups, splits)
+    systems = {OUTPUT: (index.vectors, index.bias), CLIP_MEAN: (probing.mean_frames(store), np.zeros(len(groups)))}
+    for name, (text, owner) in captions.items():
+        found[name]["choice"] = {
             system: probing.share(_chooses(probing.unit(text), owner, *outputs), groups[owner])
             for system, outputs in systems.items()
         }
-    return figures
+    moved = {copy: _moved(subject, _store_of(copies, ("forward", copy))) for copy in ("reversed", *SCRAMBLED)}
+    return {"clips": len(copies), "labels": found, "moved": moved}
 
 
 def _chooses(text: np.ndarray, owner: np.ndarray, vectors: np.ndarray, bias: np.ndarray) -> np.ndarray:

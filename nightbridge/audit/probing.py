@@ -83,7 +83,9 @@ def read_labels(
                 correct[name][view].append(reading.correct)
                 expected[name][view] += reading.expected
                 if view == OUTPUT:
-                    wrong = (np.concatenate([rng.permutation(values[fitted]), values[held]]) for _ in range(SHUFFLES))
+                    wrong = (
+                        np.r_[rng.permutation(values[fitted]), rng.permutation(values[held])] for _ in range(SHUFFLES)
+                    )
                     correct[name][SHUFFLED].append(np.mean([probe.read(each).correct for each in wrong], 0))
 
     held, found = np.concatenate([held for _, held in splits]), {}

@@ -11,6 +11,7 @@ from nightbridge.files import sha256
 
 BLOCK = 12  # scenes in which every label is balanced; more scenes add blocks, so the cache still serves
 _FIRST_SEED = 1000  # far from the demo store's
+ARROW = "arrow of time"
 
 
 def probe_scenes(count: int) -> list[Scene]:
@@ -24,6 +25,21 @@ def backwards(scene: Scene) -> Scene:
     direction = next(name for name, heading in DIRECTIONS.items() if heading == (-across, -down))
     order = next(name for name in ORDERS if name != scene.order)
     return replace(scene, direction=direction, order=order, growth="shrinking")
+
+
+def labels_of(scene: Scene) -> dict[str, str]:
+    return {"direction": scene.direction, "speed": scene.speed, "event order": scene.order}
+
+
+def captions_of(scene: Scene) -> dict[str, str]:
+    """For each label that reversing changes, a caption that tells the clip from its reverse by that label alone."""
+    thing, (first, second) = f"the {scene.colour} {scene.shape}", ORDERS[scene.order]
+    heading = f"to the {scene.direction}" if scene.direction in ("left", "right") else f"{scene.direction}wards"
+    return {
+        "direction": f"{thing} moves {heading}",
+        "event order": f"{thing} moves while a {first} appears before a {second}",
+        ARROW: f"{thing} gets {'bigger' if scene.growth == 'growing' else 'smaller'}",
+    }
 
 
 def source_of(scene: Scene, video: Mapping[str, Any]) -> Source:

@@ -23,7 +23,7 @@ def audit(
         list[str] | None, Option(metavar="COLUMN", help="A column of the store to probe. Default: all. Repeatable.")
     ] = None,
     rendered: Annotated[bool, Option(help="Probe rendered clips.")] = True,
-    clips: Annotated[int, Option(metavar="N", help="How many to render, and at most to take of your videos.")] = 96,
+    clips: Annotated[int, Option(metavar="N", help="How many to render, and at most to take of your videos.")] = 60,
     run: Annotated[Path | None, Option(help="The model's run, so that its report shows the result.")] = None,
     trial: Annotated[int | None, Option(metavar="N", help="With a run folder: this trial, not the winner.")] = None,
     cache: Annotated[Path | None, Option(help="For encoded clips. Default: your user's cache folder.")] = None,
@@ -31,8 +31,8 @@ def audit(
     format: TextOrJson = "text",
 ) -> None:
     """Measure how much of direction, speed, event order and the arrow of time the translator keeps."""
-    from nightbridge import audit as auditing
     from nightbridge.agent.export import export
+    from nightbridge.audit import auditing
     from nightbridge.features.progress import say
     from nightbridge.report.words import command, table, wrapped
 

@@ -76,7 +76,7 @@ def _summary(description: Description) -> list[str]:
     return [
         "# " + _plain(f"{config['family']} on {config['variant']}"),
         f"A translator from video features{fused} into CLIP's space, to find {finds} by text. It is trial "
-        f"{origin.trial} of a nightbridge search of {origin.trials:,} trials. {CHOSEN[origin.chosen_by]}",
+        f"{origin.trial} of a nightbridge search, which had finished {origin.trials:,}. {CHOSEN[origin.chosen_by]}",
         _judgement(origin),
     ]
 
