@@ -5,20 +5,18 @@ import difflib
 import io
 import operator
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from sqlalchemy import case
+from sqlalchemy import ColumnElement, case, func, or_, select
 
 from nightbridge.db.record import BEST_FIRST, T, read_run
 from nightbridge.db.rows import FINISHED, Trial
 from nightbridge.errors import InputError
 from nightbridge.measures.names import is_fraction
 from nightbridge.report.overview import Overview
-from nightbridge.search_space.declaration import PARAMETERS
-from nightbridge.search_space.parameter import spelled
 from nightbridge.text import one_line, spreadsheet_cell
 
 if TYPE_CHECKING:
@@ -26,6 +24,7 @@ if TYPE_CHECKING:
 
 Entry = dict[str, Any]
 DEFAULT_TOP = 20
+LONGEST_TEST = 500
 COLUMNS = ["trial", "status", "arm", "source", "score", "meets_thresholds", "seconds", "winner", "tied_with_winner"]
 COLUMNS += ["interrupted", "error", "split", "pool", "notes"]
 _OWN_FIELDS = {"trial": "number", "score": "score", "seconds": "seconds"}
@@ -50,8 +49,12 @@ def smaller_is_better(name: str) -> bool:
     return "_rank" in name or name in ("hubness", "collapse", "seconds", "trial")
 
 
-def value_of(trial: Trial, name: str) -> Any:
-    return getattr(trial, _OWN_FIELDS[name]) if name in _OWN_FIELDS else trial.metrics.get(name, trial.config.get(name))
+def _value(name: str, holder: ColumnElement[Any] = T.metrics) -> ColumnElement[Any]:
+    """A trial's own field, or a key of one of its JSON columns. SQLite reads these far faster than Python does."""
+    if name in _OWN_FIELDS:
+        return T[_OWN_FIELDS[name]]
+    pairs = func.json_each(holder).table_valued("key", "value")
+    return select(pairs.c.value).where(pairs.c.key == name).scalar_subquery()
 
 
 def status_of(view: Overview, trial: Trial) -> str:
@@ -73,8 +76,10 @@ def known(given: str, names: Sequence[str], flag: str) -> str:
     raise InputError(f"{flag} does not know {one_line(given, 40)!r}. {hint}Choose from {', '.join(names)}.")
 
 
-def _test(view: Overview, condition: str) -> Callable[[Trial], bool]:
-    if not (parts := _CONDITION.fullmatch(condition)):
+def _test(view: Overview, condition: str) -> ColumnElement[bool]:
+    from nightbridge.search_space.declaration import PARAMETERS  # it brings numpy, which the plain views do without
+
+    if len(condition) > LONGEST_TEST or not (parts := _CONDITION.fullmatch(condition)):
         raise InputError(f"--where takes a test like family=ridge or 't2v_r1>=30%', not {one_line(condition, 60)!r}.")
     measures, parameters = measure_names(view), {parameter.name: parameter for parameter in PARAMETERS}
     name, sign = known(parts[1], [*parameters, *measures, *_OWN_FIELDS], "--where"), parts[2]
@@ -91,11 +96,12 @@ def _test(view: Overview, condition: str) -> Callable[[Trial], bool]:
         is_share = name == "score" or (name in measures and is_fraction(name))
         return value / 100 if text.endswith("%") or (is_share and value > 1) else value
 
+    found = _value(name, T.config if name in parameters else T.metrics)
     if sign in _COMPARISONS:
-        limit = read(parts[3].strip())
-        return lambda trial: (value := value_of(trial, name)) is not None and _COMPARISONS[sign](value, limit)
-    wanted = {spelled(read(text.strip())) for text in parts[3].split(",")}
-    return lambda trial: (spelled(value_of(trial, name)).lower() in wanted) != (sign == "!=")
+        return _COMPARISONS[sign](found, read(parts[3].strip()))
+    wanted = [read(text.strip()) for text in parts[3].split(",")]
+    equal = or_(*(func.lower(found) == v if isinstance(v, str) else func.abs(found - float(v)) < 1e-12 for v in wanted))
+    return equal.is_not(True) if sign == "!=" else equal
 
 
 def sort_key(view: Overview, given: str) -> str:
@@ -110,16 +116,16 @@ def select_trials(view: Overview, selection: Selection) -> list[Trial]:
         where.append(T.status.not_in(FINISHED) if status == "running" else T.status == status)
     if not view.alive:
         where.append(T.status != "queued")
-    tests = [_test(view, condition) for condition in selection.where] + [view.study.met_by] * selection.meets
-    name = sort_key(view, selection.sort) if selection.sort else None
+    where += [_test(view, condition) for condition in selection.where]
+    order: list[Any] = [*BEST_FIRST] if status else [_BY_STATUS, *BEST_FIRST]
+    if selection.sort:
+        found = _value(name := sort_key(view, selection.sort))
+        order.insert(0, (found.asc() if smaller_is_better(name) else found.desc()).nulls_last())
     top = selection.top or (None if selection.everything else DEFAULT_TOP)
-    order = BEST_FIRST if status else (_BY_STATUS, *BEST_FIRST)
-    trials = view.record.trials(*where, order=order, limit=None if tests or name else top)
-    trials = [trial for trial in trials if all(test(trial) for test in tests)]
-    if name:
-        sign = 1 if smaller_is_better(name) else -1
-        trials.sort(key=lambda trial: float("inf") if (value := value_of(trial, name)) is None else sign * value)
-    return trials[:top]
+    trials = view.record.trials(*where, order=order, limit=top)
+    if selection.meets and not all(map(view.study.met_by, trials)):
+        return list(filter(view.study.met_by, view.record.trials(*where, order=order)))[:top]
+    return trials
 
 
 def entry(view: Overview, trial: Trial) -> Entry:

@@ -2,7 +2,7 @@ import pytest
 
 from nightbridge.db import schema
 from nightbridge.db.record import T
-from tests.report.runs import call, judge_winner, make_run, writing
+from tests.report.runs import call, judge_winner, make_run, prose, writing
 from tests.tools import nightbridge
 
 HOSTILE = "</script><script>alert(1)</script><img src=missing.png onerror=alert(2)> {{ 7 * 7 }} <!-- $\\frac$"
@@ -110,3 +110,15 @@ def test_the_page_never_replaces_the_record_or_follows_a_link_out(run, tmp_path)
     assert "not a plain file" in nightbridge("report", run, "-o", tmp_path, status=2).stderr
     assert "cannot be written" in nightbridge("report", run, "-o", outside / "page.html", status=2).stderr
     assert (run / "study.db").read_bytes() == before and outside.read_text() == "mine"
+
+
+def test_a_search_whose_trials_all_failed_says_why(visit, tmp_path):
+    run = make_run(tmp_path / "run", 8, stop="failures")
+    with writing(run) as writer:
+        writer.change(schema.trials, status="failed", score=None, metrics={}, error="out of memory")
+        writer.change(schema.launches, stop_detail="The last: out of memory.")
+    page = visit(run)
+    assert "Too many trials failed in a row. The last: out of memory." in page.inner_text("#stop")
+    assert f"nightbridge show {run} 7" in page.inner_text("#stop")
+    assert column(page, "meets") == ["failed"] * 8
+    assert "trial 7, the latest: out of memory" in prose("status", run)
