@@ -136,5 +136,5 @@ def _signals(wake: Callable[[], None]) -> Iterator[Callable[[], str | None]]:
     with ExitStack() as stack:
         if threading.current_thread() is threading.main_thread():
             for number, handler in ((signal.SIGINT, note), (signal.SIGTERM, note), (signal.SIGHUP, signal.SIG_IGN)):
-                stack.callback(signal.signal, number, signal.signal(number, handler))  # type: ignore[arg-type]
+                stack.callback(signal.signal, number, signal.signal(number, handler))
         yield lambda: received[0] if received else None

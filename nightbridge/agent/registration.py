@@ -115,7 +115,7 @@ def _variants(store: Store, inputs: list[str]) -> list[str]:
 
 
 def _labels(store: Store, wanted: list[str] | None) -> list[str]:
-    columns = {name.removeprefix(LABEL): store.videos[name] for name in store.videos if name.startswith(LABEL)}
+    columns = {name.removeprefix(LABEL): store.videos[name] for name in store.videos.columns if name.startswith(LABEL)}
     usable = [name for name, values in columns.items() if 1 < values.nunique() <= MAX_CLASSES and (values != "").all()]
     for name in wanted or ():
         if name not in usable:

@@ -19,10 +19,10 @@ Choice = TypeVar("Choice")
 def _amount(given: object, units: dict[str, Any], example: str) -> float:
     text = " ".join(str(given).lower().split())
     parts = re.findall(_AMOUNT, text) if len(text) < 40 and not re.sub(_AMOUNT, "", text) else []
-    factors = [units.get(unit) or units.get(unit.removesuffix("s")) for _, unit in parts]
-    if not parts or None in factors or (len(parts) > 1 and not all(unit for _, unit in parts)):
+    factors = [float(units.get(unit) or units.get(unit.removesuffix("s"), 0)) for _, unit in parts]
+    if not parts or not all(factors) or (len(parts) > 1 and not all(unit for _, unit in parts)):
         raise ValueError(f"write it like {example}")
-    return sum(float(number) * factor for (number, _), factor in zip(parts, factors, strict=True))  # type: ignore[operator]
+    return sum(float(number) * factor for (number, _), factor in zip(parts, factors, strict=True))
 
 
 def seconds_of(given: object) -> float:

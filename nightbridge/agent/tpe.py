@@ -14,6 +14,7 @@ from nightbridge.search_space.distributions import distribution
 from nightbridge.search_space.parameter import Config, Parameter
 
 BEST, LATEST, SLACK = 20, 110, 70  # the trials that TPE sees; it forgets the others when there are SLACK more
+STARTUP = 6
 CANDIDATES = 16  # drawn for each suggestion
 TRIALS_PER_EXTRA_SUGGESTION, MOST_AT_ONCE = 40, 12
 
@@ -27,7 +28,7 @@ class _Sampler(TPESampler):
         )
         self.suggestions: list[dict[str, float]] = []
 
-    def _compute_acquisition_func(self, samples: dict[str, np.ndarray], *estimators: Any) -> np.ndarray:  # type: ignore[override]
+    def _compute_acquisition_func(self, samples: dict[str, np.ndarray], *estimators: Any) -> np.ndarray:
         values = super()._compute_acquisition_func(samples, *estimators)
         winners = values.reshape(-1, CANDIDATES).argmax(1) + np.arange(0, len(values), CANDIDATES)
         self.suggestions = [{name: drawn[index].item() for name, drawn in samples.items()} for index in winners]
@@ -37,6 +38,14 @@ class _Sampler(TPESampler):
 class _Shared(dict[str, BaseDistribution]):
     def __deepcopy__(self, memo: object) -> "_Shared":  # Optuna would copy every distribution for every trial
         return self
+
+
+def _empty_study() -> optuna.Study:
+    verbosity = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    study = optuna.create_study(direction="maximize")
+    optuna.logging.set_verbosity(verbosity)
+    return study
 
 
 class FamilyTPE:
@@ -62,7 +71,10 @@ class FamilyTPE:
         if self._parameters and not self._ready:
             count = min(MOST_AT_ONCE, 1 + self._told // TRIALS_PER_EXTRA_SUGGESTION)
             sampler = _Sampler(count, int(self._rng.integers(2**32)))
-            study = self._current()
+            failures = sum(trial.status == "failed" for trial in self._trials)
+            # TPE takes the best tenth as good, failed or not. Until it knows enough, it draws from its prior.
+            knows_enough = len(self._trials) >= STARTUP and failures < 0.85 * len(self._trials)
+            study = self._current() if knows_enough else _empty_study()
             study.ask()  # only this makes a study show its sampler the trials that were added since the last time
             sampler.sample_relative(study, create_trial(state=TrialState.RUNNING), self._distributions)
             self._ready = sampler.suggestions
@@ -73,10 +85,7 @@ class FamilyTPE:
 
     def _current(self) -> optuna.Study:
         if self._study is None:
-            verbosity = optuna.logging.get_verbosity()
-            optuna.logging.set_verbosity(optuna.logging.WARNING)
-            self._study, self._added = optuna.create_study(direction="maximize"), 0
-            optuna.logging.set_verbosity(verbosity)
+            self._study, self._added = _empty_study(), 0
         for trial in self._trials[self._added :]:
             rng, config = np.random.default_rng(trial.number), trial.config
             values = {name: config[name] if name in config else p.draw(rng) for name, p in self._parameters.items()}

@@ -31,7 +31,7 @@ class Record:
         with nullcontext() if self.connection.in_transaction() else self.connection.begin():
             yield
 
-    def fetch(self, query: Executable) -> Sequence[Row[Any]]:
+    def fetch(self, query: Executable) -> Sequence[Any]:
         with self.transaction():
             return self.connection.execute(query).all()
 

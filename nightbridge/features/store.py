@@ -138,7 +138,9 @@ def _read_videos(path: Path) -> pd.DataFrame:
         "seconds": numbers(table, "seconds", path) if "seconds" in table else np.nan,
     }
     labels = {
-        LABEL + name: table[name].str.lower() for name in table if name not in ("video_id", "split", "group", "seconds")
+        f"{LABEL}{name}": table[name].str.lower()
+        for name in table
+        if name not in ("video_id", "split", "group", "seconds")
     }
     return pd.DataFrame(columns | labels).reset_index(drop=True)
 

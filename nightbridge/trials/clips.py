@@ -92,7 +92,7 @@ class Clips:
     def cached(self, key: Hashable, compute: Callable[[], Cached]) -> Cached:
         """A tensor, or a tuple of tensors, that callers must not change."""
         if key in self._cache:
-            return self._cache[key]  # type: ignore[no-any-return]
+            return self._cache[key]
         value = compute()
         with suppress(ValueError):  # larger than the whole cache
             self._cache[key] = value

@@ -33,15 +33,13 @@ class TrialService:
         self._fold: tuple[tuple[int, ...], Bench] | None = None
 
     def handle(self, job: Mapping[str, Any]) -> Message:
-        """The answer to a job. One that fails has `error`, and `damaged` if this process must not be used again."""
+        """Call the method that `kind` names. A failure has `error`, and `damaged` if this process is of no more use."""
         began, arguments = time.perf_counter(), {name: value for name, value in job.items() if name != "kind"}
         try:
-            answer = {"load": self.load, "references": self.references, "trial": self.trial, "fold": self.fold}[
-                job["kind"]
-            ](**arguments)
+            answer: Message = getattr(self, job["kind"])(**arguments)
         except (InputError, FloatingPointError) as error:
             answer = {"error": str(error)}
-        except torch.linalg.LinAlgError as error:  # type: ignore[attr-defined]
+        except torch.linalg.LinAlgError as error:
             answer = {"error": f"the closed form has no stable solution: {one_line(error)}"}
         except Exception as error:
             memory = isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error)

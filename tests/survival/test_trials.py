@@ -113,7 +113,7 @@ def test_ray_extracts_what_this_machine_extracts(cluster, data, tmp_path):
         "extract", videos, "-o", tmp_path / "ray", *light, "--ray", cluster.address, env=cluster.environment
     ) as process:
         assert "broken" in process.communicate()[0]
-    for name in ("vjepa2_layer2.npy", "clip_frames.npy"):
+    for name in ("vjepa2_layer02.npy", "clip_frames.npy"):
         assert np.allclose(np.load(tmp_path / "ray" / name), np.load(tmp_path / "here" / name), atol=0.05)
 
 

@@ -92,7 +92,8 @@ class VideoPool:
         return self._direction(vectors, bias, direction_of(name), name.endswith(POOLED))[0][name]
 
     def measure(self, vectors: Tensor, bias: Tensor) -> tuple[dict[str, Tally], dict[str, float]]:
-        tallies, plain = {}, {}
+        tallies: dict[str, Tally] = {}
+        plain: dict[str, Any] = {}
         for small in (False, True) if self._small_pools else (False,):
             for direction in self._directions:
                 found, ranks = self._direction(vectors, bias, direction, small)

@@ -1,0 +1,95 @@
+"""Whole searches beside the yardstick, scored on test: python -m benchmarks.search DATA YARDSTICK.py OUT
+
+Each search leaves its result in OUT, and one that is there already is not run again.
+"""
+
+import argparse
+import json
+import re
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from statistics import mean
+from typing import Any
+
+import nightbridge
+from tests.tools import COMMAND, write_study
+
+STUDIES: dict[str, dict[str, Any]] = {
+    "alone": {},
+    "fused": {"inputs": ["vjepa2", "clip"]},
+    "layer24": {"inputs": ["vjepa2_layer24"]},
+    "resplit": {"splits": "random"},
+}
+Row = dict[str, Any]
+
+
+def yardstick(options: argparse.Namespace, seed: int) -> Row:
+    command = [sys.executable, options.yardstick, options.store, "--seconds", str(options.seconds), "--seed", str(seed)]
+    trace = [json.loads(line) for line in subprocess.check_output(command).splitlines()]
+    last = trace[-1]
+    reached = next(row["seconds"] for row in trace if row["best_val"] == last["best_val"])
+    scores = {"val": last["best_val"], "test": last["best_test"], "test_r1": last["best_test_r1"]}
+    return {"trials": len(trace), **scores, "reached": reached}
+
+
+def search(options: argparse.Namespace, name: str, seed: int) -> Row:
+    """Through the command line, timed from before the process starts."""
+    run = options.out / f"{name}-{seed}"
+    study = write_study(run.with_suffix(".yaml"), options.store, seed=seed, **STUDIES[name])
+    command, bests, began = [*COMMAND, "run", study, "--dir", run, "--time", str(options.seconds)], [], time.monotonic()
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as process:
+        for line in process.stderr or ():
+            if found := re.match(r"New best: \w+ ([\d.]+)%", line):
+                bests.append((time.monotonic() - began, float(found[1])))
+    wall, trials = time.monotonic() - began, nightbridge.leaderboard(run)
+    verdict = nightbridge.verdict(run)
+    default = nightbridge.verdict(run, trial=int(trials[trials["source"] == "default"]["trial"].iloc[0]))
+    test = {name: 100 * found["value"] for name, found in verdict["metrics"].items()}
+    return {
+        "trials": len(trials),
+        "seconds": wall,
+        "val": 100 * verdict["drop"]["validation"],
+        "test": test["t2v_mean"],
+        "test_r1": test["t2v_r1"],
+        "best_default": 100 * default["metrics"]["t2v_mean"]["value"],
+        **({"clip_alone": test["clip_alone"]} if "clip_alone" in test else {}),
+        "bests": bests,
+    }
+
+
+def kept(path: Path, compute: Callable[[], Row]) -> Row:
+    if not path.exists():
+        path.write_text(json.dumps(compute()))
+    return dict(json.loads(path.read_text()))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    for name in ("data", "yardstick", "out"):
+        parser.add_argument(name, type=lambda text: Path(text).resolve())
+    parser.add_argument("--seconds", type=float, default=300)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--parts", nargs="+", choices=["yardstick", *STUDIES], default=["yardstick", *STUDIES])
+    options = parser.parse_args()
+    options.store = options.data / "msrvtt800"
+    options.out.mkdir(parents=True, exist_ok=True)
+    results: dict[str, list[Row]] = {part: [] for part in options.parts}
+    for seed in options.seeds:
+        for part, rows in results.items():
+            compute = partial(yardstick, options) if part == "yardstick" else partial(search, options, part)
+            rows.append(kept(options.out / f"{part}-{seed}.json", partial(compute, seed)))
+    for ours, theirs in zip(results.get("alone", ()), results.get("yardstick", ()), strict=False):
+        ours["reached"] = next((seconds for seconds, score in ours["bests"] if score >= theirs["val"]), float("inf"))
+    for part, rows in results.items():
+        print(part)
+        for name in (name for name in rows[0] if name != "bests"):
+            values = [row[name] for row in rows]
+            print(f"  {name:14}{mean(values):8.2f}   seeds: {', '.join(f'{value:.1f}' for value in values)}")
+
+
+if __name__ == "__main__":
+    main()
