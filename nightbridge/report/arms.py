@@ -212,6 +212,7 @@ def comparison_lines(view: Overview, found: Comparison) -> list[str]:
     if found["arms"]:
         start = f"Every arm starts from the default configurations, whose best is {percent(found['best_default'])}."
         lines += ["", *table(arm_rows(found)), "", *wrapped(f"Validation, on {view.pool()}. {start}")]
+        lines += wrapped(view.against() or "", "References: ")
     for key in ("evidence", "caveats", "notes"):
         lines += ["", *(line for sentence in found[key] for line in wrapped(sentence, "- "))] if found[key] else []
     return lines

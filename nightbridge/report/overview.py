@@ -203,8 +203,9 @@ class Overview:
             return said
         return said + translator_share(trial.score, alone)
 
-    def against(self) -> str | None:
-        name, score = self.study.objective, self.winner.score if self.winner else None
+    def against(self, trial: Trial | None = None) -> str | None:
+        """The references' scores, each with the trial's lead over it."""
+        name, score = self.study.objective, trial.score if trial else None
         found = {system: scores.get(name) for system, scores in self.study.reference_scores.items()}
         said = [
             f"{system} {amount(name, value)}" + ("" if score is None else f" ({points(score - value)})")

@@ -54,7 +54,7 @@ def status_lines(view: Overview) -> list[str]:
             winner and f"trial {winner.number}, {model_name(winner)}: {view.score_of(winner)}.{untrained(winner)}",
         ),
         ("" if winner else "Best", view.standing()),
-        ("Against", view.against()),
+        ("Against", view.against(winner)),
         ("Thresholds", view.wanted() + (f": {met} on validation." if winner else ".")),
         ("Verdict", view.judgement()),
         *(("Note", note) for note in view.notes),

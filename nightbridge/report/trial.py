@@ -73,6 +73,7 @@ def trial_lines(view: Overview, trial: Trial) -> list[str]:
     if trial.score is not None:
         met = "meets" if data["meets_thresholds"] else "does not meet"
         lines += wrapped(f"{view.score_of(trial)}. It {met} the thresholds there ({view.wanted()}).")
+        lines += wrapped(view.against(trial) or "", "Against ")
         lines += [line for note in view.notes for line in wrapped(note)]
     if data["winner"] or data["tied_with_winner"]:
         lines += wrapped(view.standing())

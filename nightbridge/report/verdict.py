@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from nightbridge.measures.judge import Verdict, judge
+from nightbridge.measures.names import depends_on_pool
 from nightbridge.report.words import (
     amount,
     listed,
@@ -87,8 +88,9 @@ def remarks(result: Result) -> list[str]:
         said.append(f"A constant prediction has cosine {amount('cosine', constant)}.")
     if (drop := result.get("drop")) and None not in (drop["validation"], drop["test"]):
         name, fall = drop["measure"], drop["validation"] - drop["test"]
+        pools = f"On pools of {drop['pool']:,} videos, " if depends_on_pool(name) else ""
         said.append(
-            f"On pools of {drop['pool']:,} videos, {name} is {amount(name, drop['validation'])} on validation and "
+            f"{pools}{name} is {amount(name, drop['validation'])} on validation and "
             f"{amount(name, drop['test'])} on test: {100 * abs(fall):.1f} points {'higher' if fall < 0 else 'lower'}."
         )
     return [*said, f"The test split has been opened {times(result['openings'])}.", *result["notes"]]

@@ -99,9 +99,9 @@ def test_a_folder_that_is_no_run_is_refused(tmp_path, command):
 
 
 @pytest.mark.parametrize("command", ["status", "leaderboard", "show", "compare"])
-def test_notes_stand_wherever_scores_do(tmp_path, command):
+def test_notes_and_references_stand_wherever_scores_do(tmp_path, command):
     said = prose(command, make_run(tmp_path / "run", 8, notes=["An easier task."], test_pool=1000))
-    assert "An easier task." in said
+    assert "An easier task." in said and "untrained CLIP 70.0" in said
     assert command == "compare" or "test pool of 1000 videos; validation has 160" in said
 
 
