@@ -122,6 +122,7 @@ class Advisor:
         return turns if is_sound and (self._caller.call or self._may_call()) else min(turns, len(self._ready))
 
     def close(self) -> None:
+        log.debug(f"LLM at the end: {self.state}")
         with suppress(OperationalError):  # on a full disk; the next launch marks the call as lost
             self._caller.close()
 

@@ -16,6 +16,7 @@ from sqlalchemy import select
 
 from nightbridge.agent.llm import replies
 from nightbridge.agent.llm.exchange import estimate_tokens
+from nightbridge.agent.llm.sizes import LOCAL_PROMPT
 from nightbridge.agent.settings import LLM
 from nightbridge.db import schema
 from nightbridge.db.record import Record
@@ -45,9 +46,10 @@ class _Detail:
     parameters: int = 30  # of those
 
 
-def _shrinking() -> Iterator[_Detail]:
+def _shrinking(tokens: int) -> Iterator[_Detail]:
     """From the fullest prompt to the barest, giving up first what is missed least."""
-    yield (detail := _Detail())
+    is_roomy = tokens > LOCAL_PROMPT  # less is for a small model, which needs the narrow form even where more would fit
+    yield (detail := _Detail(explained=is_roomy, whole_space=is_roomy))
     steps: Sequence[tuple[str, int]] = (
         *(("latest", 4), ("own", 3), ("failures", 1), ("best", 3), ("latest", 2), ("best", 2), ("explained", 0)),
         *(("whole_space", 0), ("own", 0), ("latest", 0), ("failures", 0), ("parameters", 10), ("rejected", 1)),
@@ -111,7 +113,7 @@ class Prompter:
         facts = self._facts(trials, best) | {"count": count}
         everything = self._free({"family", *(p.name for f in self._space.families for p in self._space.of_family(f))})
         near = self._near(best, facts["important"], len(trials)) if best else everything
-        for detail in _shrinking():
+        for detail in _shrinking(tokens):
             parameters = everything if detail.whole_space else near[: detail.parameters]
             rows = {name: listed[: getattr(detail, name)] for name, listed in lists.items()}
             if best:
