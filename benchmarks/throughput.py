@@ -1,4 +1,4 @@
-"""Trials an hour on one fixed list of the yardstick's configurations: python -m benchmarks.throughput STORE YARDSTICK.py
+"""Trials an hour on a list of the yardstick's configurations: python -m benchmarks.throughput STORE YARDSTICK.py
 
 Both sides take the same steps, with early stopping off. The yardstick's own `train` is timed without its imports and
 loading. nightbridge is timed as a whole `resume`, with its start, database, checkpoints, every measure and the report.
@@ -64,9 +64,7 @@ def main() -> None:
     gap = mean_of_runs([own - score for own, (score, _) in zip(scores, theirs, strict=True)])
     print(f"trials an hour: yardstick {3600 * len(configs) / their_seconds:.0f}, ", end="")
     print(f"nightbridge {3600 * len(configs) / our_seconds:.0f}: {their_seconds / our_seconds:.2f} times")
-    print(
-        f"mean score {mean(scores):.1f}; minus the yardstick's {gap['value']:+.2f} ({gap['low']:+.2f} to {gap['high']:+.2f})"
-    )
+    print(f"mean score {mean(scores):.1f}; minus the yardstick's:", {end: f"{x:+.2f}" for end, x in gap.items()})
 
 
 if __name__ == "__main__":

@@ -34,6 +34,9 @@ class History:
         self.finished += 1
         if trial.status == "complete":
             self.complete += 1
+            is_ridge = "epochs" in trial.config and trial.best_epoch == 0  # training did not improve on its start
+            if is_ridge and any(trial.score == other.score and trial.number > other.number for other in self.leaders):
+                return
             insort(self.leaders, trial, key=merit)
             del self.leaders[LEADERS:]
             family = trial.config["family"]

@@ -16,6 +16,7 @@ from nightbridge.search_space.space import Space, key_of
 TPE_TRIES, RANDOM_TRIES = 12, 1000  # to find a configuration that is new
 YOUNG = 6  # trials, during which a family takes the cheapest of a few suggestions, with the leader's settings
 BORROWING = 0.6  # how often a trailing family takes the leader's settings after that
+PRICE_OF_DOUBLING = 0.002  # the score by which a family must lead one that takes half its work
 STALE_AFTER = 60  # trials without a new best, after which a family's weight has fallen by 30%
 
 
@@ -61,7 +62,12 @@ class _Family:
 
     @property
     def score(self) -> float:
-        return self.best.score or 0 if self.best else -1
+        return _worth(self.best) if self.best else -1
+
+
+def _worth(trial: Trial) -> float:
+    """A network that starts from ridge equals it at least, and by luck passes it a little. That earns it no lead."""
+    return (trial.score or 0) - PRICE_OF_DOUBLING * math.log2(max(trial.work, 1e-3))
 
 
 class TPEProposer:
@@ -109,7 +115,7 @@ class TPEProposer:
             family.clock += self._charge(family, planned * 2 ** min(family.failures, 20))
         else:
             family.clock -= self._charge(family, planned) - self._charge(family, trial.work)
-        if trial.status == "complete" and (trial.score or 0) > family.score:
+        if trial.status == "complete" and _worth(trial) > family.score:
             family.best, family.stale = trial, 0
 
     def _charge(self, family: _Family, work: float) -> float:
