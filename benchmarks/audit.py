@@ -2,7 +2,7 @@
 
     python benchmarks/audit.py [--trials N] [--clips N] [--cache FOLDER]
 
-Both are searched on the demo store's clips, which the real V-JEPA 2 encoded, and audited on other rendered clips.
+Both are trained on the demo store's clips, which the real V-JEPA 2 encoded, and audited on other rendered clips.
 """
 
 import argparse
@@ -42,7 +42,7 @@ def recaptioned(folder: Path, name_direction: bool, captions: int = 5) -> Path:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trials", type=int, default=30)
+    parser.add_argument("--trials", type=int, default=1, help="the first is the default ridge")
     parser.add_argument("--clips", type=int, default=60)
     parser.add_argument("--cache", type=Path)
     options = parser.parse_args()

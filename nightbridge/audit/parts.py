@@ -115,12 +115,12 @@ def labelled(subject: Subject, store: Store, names: Sequence[str]) -> Figures:
     alike: dict[bytes, list[str]] = {}  # columns that are filled for the same videos share their probes
     for name in names:
         alike.setdefault((_labels(store, name) != "").to_numpy().tobytes(), []).append(name)
-    found = {}
+    found: Figures = {}
     for columns in alike.values():
         usable = open_to_read & (_labels(store, columns[0]) != "").to_numpy()
         old, new = (_at_most(np.flatnonzero(usable & kind), MAX_TRAINING) for kind in (trained, ~trained))
-        groups = store.videos["group"].iloc[new].nunique()
-        _require_enough(groups, f"{one_line(columns[0])} labels {groups} videos or groups outside training and test")
+        fresh = store.videos["group"].iloc[new].nunique()
+        _require_enough(fresh, f"{one_line(columns[0])} labels {fresh} videos or groups outside training and test")
         old = old if len(old) >= len(new) else old[:0]
         part = store.take(np.concatenate([old, new]))
         groups = part.videos["group"].to_numpy(str)

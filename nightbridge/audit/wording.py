@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from nightbridge.audit.probing import CLIP_MEAN, CLIP_ORDERED, ORDERED, OUTPUT, POOLED, PROJECTION, SHUFFLED
+from nightbridge.audit.scenes import ARROW
 from nightbridge.measures.intervals import Interval
 from nightbridge.text import one_line
 
@@ -34,7 +35,7 @@ def _part(part: str, found: Figures) -> Iterator[str]:
     if part == "rendered":
         yield (
             f"On {found['clips']} rendered clips of moving shapes, each also reversed and encoded again. Their arrow "
-            "of time is that the shape grows. A translator of real videos has never seen such clips."
+            "of time is that the shape grows. They may be far from what the translator was trained on."
         )
     elif part == "videos":
         left_out = f" {found['left_out']} of the training and test splits are left out." * bool(found["left_out"])
@@ -44,7 +45,8 @@ def _part(part: str, found: Figures) -> Iterator[str]:
     yield from (_label(name, reading) for name, reading in found["labels"].items())
     choices = {name: reading["choice"] for name, reading in found["labels"].items() if "choice" in reading}
     for name, choice in choices.items():
-        own, naming = choice[OUTPUT], f"a caption that names the {name}" if part == "rendered" else "its caption"
+        own, named = choice[OUTPUT], "change of size" if name == ARROW else name
+        naming = f"a caption that names the {named}" if part == "rendered" else "its caption"
         grade = "better than" if own["low"] > 0.5 else "worse than" if own["high"] < 0.5 else "not clearly better than"
         yield (
             f"Given {naming}, it chooses a clip over its reverse {_spread(own)} of the time: {grade} guessing. "
