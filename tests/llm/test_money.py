@@ -18,13 +18,16 @@ def test_a_small_allowance_lasts_into_the_last_tenth_and_across_a_resume(study):
         assert asked[0].progress < 0.1
         assert asked[-1].progress >= 0.9
         assert study.rows("trials", "source = 'llm' AND number >= 90")
-        result = study.resume(130)
+        spent, sent = study.read("status")["spend"]["tokens"], len(server.requests)
+        assert sum(request.billed for request in server.requests) <= spent <= 12_000
+        study.search(server.url, 110, max_tokens=spent + 500)
     spend = study.read("status")["spend"]
-    assert 9_000 < sum(request.billed for request in server.requests) <= spend["tokens"] <= 12_000
+    assert all(request.is_check for request in server.requests[sent:])
+    assert spent < spend["tokens"] <= spent + 500
     assert spend["usd"] is None
-    assert "allowance covers no further call" in result.stderr
+    assert "allowance covers no further call" in study.log
     assert "no known price" in study.prose("status")
-    assert len(study.rows("trials")) == 130
+    assert len(study.rows("trials")) == 110
 
 
 def test_the_dollar_cap_holds_when_every_reply_is_as_long_as_allowed(study):

@@ -46,19 +46,23 @@ class Allowance:
     def _part(self, tokens: int, usd: float | None) -> float:
         return max(tokens / self._settings.max_tokens, (usd or 0) / self._settings.max_usd)
 
+    @property
+    def used(self) -> float:
+        return self._part(self.spent.tokens, self.spent.usd)
+
     def part(self, prompt: int, reply: int) -> float:
         """How much of the whole allowance a call of this size takes."""
         return self._part(prompt + reply, self.usd(prompt, reply))
 
     def affords(self, prompt: int, reply: int) -> bool:
-        return self._part(self.spent.tokens, self.spent.usd) + self.part(prompt, reply) <= 1
+        return self.used + self.part(prompt, reply) <= 1
 
     def due_at(self, prompt: int, reply: int, *, first: bool) -> float:
         """The search's progress from which a call of this size may start; infinite if it would pass a cap.
 
         Spending is spread evenly up to the last tenth, and one call is kept back for that tenth.
         """
-        used, call = self._part(self.spent.tokens, self.spent.usd), self.part(prompt, reply)
+        used, call = self.used, self.part(prompt, reply)
         if used + call > 1:
             return math.inf
         if first:

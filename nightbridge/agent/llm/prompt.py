@@ -110,7 +110,7 @@ class Prompter:
         lists = {name: [self._row(trial.number, best) for trial in listed] for name, listed in shown.items()}
         lists["own"] = self._own()
         lists["rejected"] = [f'- "{one_line(p.hypothesis or "", 40)}": {one_line(p.reason, 200)}' for p in rejected]
-        facts = self._facts(trials, best) | {"count": count}
+        facts = self._facts(trials, best)
         everything = self._free({"family", *(p.name for f in self._space.families for p in self._space.of_family(f))})
         near = self._near(best, facts["important"], len(trials)) if best else everything
         for detail in _shrinking(tokens):
@@ -122,6 +122,7 @@ class Prompter:
             text = self._template.render(
                 **facts,
                 **rows,
+                count=count,
                 parameters=parameters,
                 explained=detail.explained,
                 conditions=detail.whole_space,

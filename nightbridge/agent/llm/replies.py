@@ -71,7 +71,7 @@ def _listed(reply: str) -> list[Any]:
 
 
 def _changes(given: object) -> dict[str, object]:
-    parts = given if isinstance(given, list) else [given]
+    parts: list[Any] = given if isinstance(given, list) else [given]
     if not all(isinstance(part, dict) for part in parts) or sum(map(len, parts)) > MAX_CHANGES:
         raise InputError('"changes" must be a list like [{"name": value}].')
     changes = {name.strip().lower(): value for part in parts for name, value in part.items()}

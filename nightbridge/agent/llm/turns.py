@@ -36,6 +36,10 @@ class Turns:
         self._window.append(None)
         self.share = self._fixed or self._earned()
 
+    def grant(self, turns: int) -> None:
+        self.owed()
+        self._credit = max(self._credit, turns)
+
     def restore(self, latest: list[int | None]) -> None:
         """The latest proposals of earlier launches: each one's trial, or None if it was rejected."""
         self.owed()
