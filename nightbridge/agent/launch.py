@@ -62,7 +62,7 @@ def launch(
             pool = stack.enter_context(closing(Pool(executor, load_job(writer, settings.features))))
             interruption = stack.enter_context(_signals(pool.wake))
             clock = Clock(writer, began)
-            stop: tuple[str, str | None] = ("error", None)
+            stop: tuple[str, str | None] = ("interrupted", None)
             try:
                 folder.reserve.write_bytes(bytes(RESERVE_BYTES))
                 _requeue(writer)
