@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+import nightbridge
 from nightbridge.cli.reading import TextOrJson
 from nightbridge.cli.videos import Device
 from nightbridge.errors import InputError
@@ -33,8 +34,7 @@ def audit(
     """Measure how much of direction, speed, event order and the arrow of time the translator keeps."""
     from nightbridge.agent.export import export
     from nightbridge.audit import auditing
-    from nightbridge.features.progress import say
-    from nightbridge.report.words import command, table, wrapped
+    from nightbridge.report.words import table, wrapped
 
     with tempfile.TemporaryDirectory() as scratch:
         if (model / "study.db").exists():
@@ -56,5 +56,5 @@ def audit(
         print(result.model_dump_json(indent=2))
     else:
         print(*(line for said in result.sentences for line in wrapped(said, "- ")), "", *table(result.rows), sep="\n")
-    if run:
-        say(f"To write the report again: {command('report', run)}")
+    if run and (run / "report.html").is_file():
+        nightbridge.write_report(run)

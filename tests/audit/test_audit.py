@@ -72,7 +72,6 @@ def test_a_run_records_its_audit_for_the_report_and_later_exports(home, model, f
     nightbridge("audit", model, "--run", run, *flags, "--no-rendered")
     assert "Arrow of time" in nightbridge("audit", run, *flags).stdout
     ((stored,),) = sql(run, "SELECT result FROM audits")
-    nightbridge("report", run)
     nightbridge("export", run, "-o", tmp_path / "later")
     for page in (run / "report.html", tmp_path / "later" / "README.md"):
         assert json.loads(stored)["sentences"][0] in page.read_text()
