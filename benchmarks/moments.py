@@ -132,14 +132,15 @@ def compare(source: Path, folder: Path, trials: int) -> None:
         "motion, context network": (joined, "moments", network),
     }
     print(f"{NOTE}\nVideos: {store.videos['split'].value_counts().to_dict()}; {trials} trials for each search.")
-    systems, configs = test.references(), {}
+    systems = test.references()
     for number, (name, (features, task, keys)) in enumerate(studies.items()):
         model = search(folder / f"run{number}", trials, features, task, **keys)
-        systems[name], configs[name] = scores_of(model, test), nightbridge.load_model(model).config
-        print(f"{name}: {configs[name]}", flush=True)
+        systems[name] = scores_of(model, test)
+        print(f"{name}: {nightbridge.load_model(model).config}", flush=True)
     print(f"{systems['fused']['moment_r1'].counts.sum():.0f} test queries, in per cent:")
     report(systems, "fused")
-    report(ablation(configs["motion, context network"], store, test), "local + context + time span")
+    default = nightbridge.show(folder / f"run{len(studies) - 1}", 0)["config"]  # tuned for none of the variants
+    report(ablation(default, store, test), "local + context + time span")
 
 
 def main() -> None:
