@@ -30,7 +30,8 @@ def demo(folder: Path | None = None, time: str = "75s") -> None:
     folder = folder or next(name for name in names if not name.exists())
     say(
         "The demo's clips are rendered shapes, encoded by the real V-JEPA 2 and CLIP, and its LLM is tiny "
-        f"({MODEL}, a download of 270 MB). It shows how the tool works, not what a strong model finds on real video."
+        f"({MODEL}, a download of 270 MB), so its hypotheses mean little. It shows how the tool works, not what a "
+        "strong model finds on real video."
     )
     snapshot_download(MODEL, allow_patterns=["*.json", "model.safetensors"], token=False)  # outside the budget
     outcome = run(STUDY, folder, time=time)

@@ -50,4 +50,5 @@ def test_a_blind_llm_sees_none_of_the_baselines_own_trials(runs):
     assert len(bases) > 2
     assert not hidden & set(bases)
     assert not any(f"#{number} " in prompt for number in hidden)
-    assert any(f"#{number} " in written(runs[100])[0] for number in hidden)
+    sighted = written(runs[100])[0]
+    assert any(f"#{number} " in sighted for number in hidden)
