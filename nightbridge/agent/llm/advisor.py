@@ -33,7 +33,7 @@ CHECK = Request("Reply with the word OK.", None, 16)
 CHECK_SECONDS = 10  # a server that takes longer may be loading its model, so the search starts without the answer
 REPAIRS = 2  # after each batch
 MAX_BARREN = 6  # replies in a row with nothing usable, after which nothing waits for the LLM
-SCARCE = 1 / 3  # an allowance of which more than this is used has been holding the LLM back
+SCARCE = 1 / 5  # an allowance of which more than this is used may have been holding the LLM back
 FIRST_WAIT, LONGEST_WAIT = 1.0, 300.0
 log = logging.getLogger("nightbridge")
 
@@ -101,7 +101,8 @@ class Advisor:
     def poll(self, progress: float, suggest: Callable[[], Config | None]) -> None:
         """Store and read a call that has ended, and start the next if it is due."""
         if self._progress < LAST_TENTH <= progress and self._caller.allowance.used > SCARCE:
-            self._turns.grant(len(self._ready) + 1)  # or the call that was kept for now might never get its turn
+            coming = self._settings.batch if self._caller.call else len(self._ready)
+            self._turns.grant(coming + 1)  # or the call that was kept for now might never get its turn
         self._progress = progress
         if ended := self._caller.collect():
             self._settle(*ended)
