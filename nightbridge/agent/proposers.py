@@ -15,6 +15,7 @@ from nightbridge.search_space.space import Space, key_of
 
 TPE_TRIES, RANDOM_TRIES = 12, 1000  # to find a configuration that is new
 YOUNG = 6  # trials, during which a family takes the cheapest of a few suggestions, with the leader's settings
+KEEPING = 0.6  # the share of its best trial's values that a young family keeps, since TPE still draws at random
 BORROWING = 0.6  # how often a trailing family takes the leader's settings after that
 PRICE_OF_DOUBLING = 0.002  # the score by which a family must lead one that takes half its work
 STALE_AFTER = 60  # trials without a new best, after which a family's weight has fallen by 30%
@@ -92,6 +93,8 @@ class TPEProposer:
 
     def _suggest(self, family: _Family, may_borrow: bool) -> Config:
         values = family.tpe.ask() | {"family": family.name}
+        if may_borrow and family.best and family.trials < YOUNG:
+            values |= {name: value for name, value in family.best.config.items() if self._rng.random() < KEEPING}
         leader = max(self._families.values(), key=lambda other: other.score)
         wants = may_borrow and (family.trials < YOUNG or self._rng.random() < BORROWING)
         if wants and leader.best and leader is not family:
