@@ -50,8 +50,7 @@ def captions_of(store: Store) -> list[np.ndarray]:
     return [unit(store.arrays[TEXT][rows.to_numpy()]) for _, rows in store.captions.groupby("video")["row"]]
 
 
-def decoded_clips(folder: Path, store: Store) -> Clips:
-    paths = sorted(folder.iterdir())
+def decoded_clips(paths: list[Path], store: Store) -> Clips:
     clip, frames, thumbnails = Clip(store.encoders["clip"], Arithmetic.of()), [], []
     for path in paths:
         images = [key.image for key in sample_keyframes(path, "all") if key.image]
@@ -106,9 +105,11 @@ def report(title: str, clips: Clips, lengths: tuple[int, ...], counts: tuple[int
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, nargs="?", default=os.environ.get("NIGHTBRIDGE_DATA", "."))
-    data = parser.parse_args().data
-    store = open_store(data / "msrvtt800")
-    report("Decoded frames", decoded_clips(data / "msrvtt" / "videos", store), (2, 5, 30), (4, 8, 12))
+    parser.add_argument("--clips", type=int, default=60, choices=range(6, 61, 3), help="how many files to decode")
+    options = parser.parse_args()
+    store = open_store(options.data / "msrvtt800")
+    paths = sorted((options.data / "msrvtt" / "videos").iterdir())[: options.clips]
+    report("Decoded frames", decoded_clips(paths, store), (2, 5, 30), (4, 8, 12))
     cached = Clips(list(unit(store.arrays[FRAMES])), captions_of(store), store.videos["group"].to_numpy())
     report("Cached time steps", cached, (1, 2, 4, 8), (2, 4))
 
