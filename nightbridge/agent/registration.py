@@ -40,7 +40,7 @@ def refuse_changes(study: Study, settings: Settings) -> None:
     changes = [
         f"{key} was {_shown(key, study.registration[key])}, and is now {_shown(key, value)}"
         for key, value in declared(settings).items()
-        if _shown(key, value) != _shown(key, study.registration[key])
+        if value != study.registration[key] and _shown(key, value) != _shown(key, study.registration[key])
     ]
     if changes:
         raise InputError(

@@ -81,9 +81,9 @@ class Search:
         with self._clock.working():
             if cause := self._interruption():
                 raise Stop("interrupted", cause)
+            hand_out()
             if time.monotonic() >= self._next_tick:
                 self._tick()
-            hand_out()
         event = self._pool.wait(TICK)
         with self._clock.working():
             event()
