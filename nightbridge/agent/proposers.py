@@ -56,14 +56,11 @@ class _Family:
     name: str
     tpe: FamilyTPE
     best: Trial | None = None
+    score: float = -1.0  # its best trial's worth
     trials: int = 0
     stale: int = 0
     failures: int = 0  # in a row
     clock: float = 0.0  # work done, divided by the weight that the family had at the time
-
-    @property
-    def score(self) -> float:
-        return _worth(self.best) if self.best else -1
 
 
 def _worth(trial: Trial) -> float:
@@ -119,7 +116,7 @@ class TPEProposer:
         else:
             family.clock -= self._charge(family, planned) - self._charge(family, trial.work)
         if trial.status == "complete" and _worth(trial) > family.score:
-            family.best, family.stale = trial, 0
+            family.best, family.score, family.stale = trial, _worth(trial), 0
 
     def _charge(self, family: _Family, work: float) -> float:
         place = 1 + sum(other.score > family.score for other in self._families.values())

@@ -13,10 +13,10 @@ from nightbridge.db.rows import Trial
 from nightbridge.search_space.distributions import distribution
 from nightbridge.search_space.parameter import Config, Parameter
 
-BEST, LATEST, SLACK = 20, 110, 70  # the trials that TPE sees; it forgets the others when there are SLACK more
+BEST, LATEST, SLACK = 20, 80, 120  # the trials that TPE sees; it forgets the others when there are SLACK more
 STARTUP = 6
 CANDIDATES = 16  # drawn for each suggestion
-TRIALS_PER_EXTRA_SUGGESTION, MOST_AT_ONCE = 40, 12
+TRIALS_PER_EXTRA_SUGGESTION, MOST_AT_ONCE = 30, 24
 
 
 class _Sampler(TPESampler):

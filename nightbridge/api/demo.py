@@ -3,13 +3,15 @@
 import itertools
 from pathlib import Path
 
+from nightbridge.agent.history import merit
 from nightbridge.agent.verdict import verdict
 from nightbridge.api.runs import run
+from nightbridge.db.record import T, read_run
 from nightbridge.errors import InputError
 from nightbridge.features.progress import say
-from nightbridge.report.leaderboard import render
+from nightbridge.report.leaderboard import leaderboard_lines
+from nightbridge.report.overview import Overview
 from nightbridge.report.page import write_report
-from nightbridge.report.table import Selection
 from nightbridge.report.verdict import verdict_lines
 from nightbridge.report.words import command
 from nightbridge.text import printable
@@ -37,8 +39,12 @@ def demo(folder: Path | None = None, time: str = "75s") -> None:
     outcome = run(STUDY, folder, time=time)
     if outcome.reason not in ("time", "trials", "exhausted"):
         raise InputError(f"The demo stopped early ({outcome.reason}). To carry on: {command('resume', folder)}")
-    print(render(folder, Selection(top=8))[0], end="\n\nThe LLM's best trials:\n")
-    print(render(folder, Selection(top=3, source="llm"))[0], end="\n\n")
+    with read_run(folder) as record:
+        view = Overview(record)
+        of_the_llm = record.best(3, T.source == "llm")
+        shown = {trial.number: trial for trial in (*record.best(5), record.chosen(), *of_the_llm)}
+        print("The best trials, the winner, and the best that the LLM proposed.")
+        print("\n".join(leaderboard_lines(view, sorted(shown.values(), key=merit))), end="\n\n")
     print("\n".join(verdict_lines(verdict(folder))))
     print(
         printable(f"\nOpen {write_report(folder)}, or take the winner away: {command('export', folder, '-o', 'model')}")
