@@ -40,7 +40,8 @@ def search(options: argparse.Namespace, name: str, seed: int) -> Row:
     """Through the command line, timed from before the process starts."""
     run = options.out / f"{name}-{seed}"
     study = write_study(run.with_suffix(".yaml"), options.store, seed=seed, **STUDIES[name])
-    command, bests, began = [*COMMAND, "run", study, "--dir", run, "--time", str(options.seconds)], [], time.monotonic()
+    budget = ("--trials", str(options.trials)) if options.trials else ("--time", str(options.seconds))
+    command, bests, began = [*COMMAND, "run", study, "--dir", run, *budget], [], time.monotonic()
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as process:
         for line in process.stderr or ():
             if found := re.match(r"New best: \w+ ([\d.]+)%", line):
@@ -72,6 +73,7 @@ def main() -> None:
     for name in ("data", "yardstick", "out"):
         parser.add_argument(name, type=lambda text: Path(text).resolve())
     parser.add_argument("--seconds", type=float, default=300)
+    parser.add_argument("--trials", type=int, help="in place of the seconds, for nightbridge")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--parts", nargs="+", choices=["yardstick", *STUDIES], default=["yardstick", *STUDIES])
     options = parser.parse_args()

@@ -81,10 +81,6 @@ def render(run: Path | str, selection: Selection, form: str = "table") -> tuple[
     return json.dumps(entries) if form == "json" else as_csv(entries).removesuffix("\n"), view.alive
 
 
-def print_leaderboard(run: Path | str, top: int = 10) -> None:
-    print(render(run, Selection(top=top))[0])
-
-
 def follow(run: Path | str, selection: Selection, form: str) -> None:
     """Print the leaderboard again whenever it changes, until the search stops."""
     shown, alive = None, True

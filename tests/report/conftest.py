@@ -20,6 +20,8 @@ def run(_made_up, tmp_path):
 
 @pytest.fixture(scope="module")
 def browser():
+    if not shutil.which("chromium"):
+        pytest.skip("put chromium on PATH")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
 
