@@ -7,14 +7,15 @@ from pathlib import Path
 from nightbridge.errors import InputError
 
 
-def write_atomically(path: Path, content: bytes) -> None:
-    """Replace `path` with `content`, durably and in one step."""
+def write_atomically(path: Path, content: bytes, *, durable: bool = True) -> None:
+    """Replace `path` with `content` in one step. Unless it is `durable`, a power cut may still damage it."""
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         with partial.open("wb") as file:
             file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)

@@ -6,10 +6,12 @@ from typing import Any
 from sqlalchemy import select
 
 from nightbridge.db import schema
+from nightbridge.db.rows import Trial
 from nightbridge.db.writer import Writer
 from nightbridge.files import sha256, write_atomically
 
 C, T = schema.checkpoints.c, schema.trials.c
+QUICK_SECONDS = 5  # a quicker trial is not worth waiting for the disk: if its hash fails, it is trained again
 
 
 class Checkpoints:
@@ -21,15 +23,15 @@ class Checkpoints:
         self._folder.mkdir(exist_ok=True)
         self.floor: float | None = None  # a trial that scores no more than this would not be kept
 
-    def save(self, trial: int, kind: str, content: bytes, examples: list[dict[str, Any]]) -> None:
+    def save(self, trial: Trial, kind: str, content: bytes, examples: list[dict[str, Any]]) -> None:
         """Store a finished trial's weights (`best`), or a running one's state (`snapshot`), in place of its last."""
         digest = sha256(content)
-        path = self._folder / f"trial-{trial}-{digest[:8]}.safetensors"
-        write_atomically(path, content)
+        path = self._folder / f"trial-{trial.number}-{digest[:8]}.safetensors"
+        write_atomically(path, content, durable=trial.seconds > QUICK_SECONDS)
         with self._writer.transaction():
-            self.forget(trial)
+            self.forget(trial.number)
             row = {"path": f"checkpoints/{path.name}", "sha256": digest, "bytes": len(content), "examples": examples}
-            self._writer.add(schema.checkpoints, trial=trial, kind=kind, **row)
+            self._writer.add(schema.checkpoints, trial=trial.number, kind=kind, **row)
 
     def forget(self, trial: int) -> None:
         self._writer.remove(schema.checkpoints, C.trial == trial)
