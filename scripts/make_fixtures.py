@@ -33,7 +33,13 @@ with tempfile.TemporaryDirectory() as scratch:
     for path in STORE.glob("*.npy"):
         rows = described if path.stem == "clip_captions" else slice(VIDEOS)
         np.save(store / path.name, np.load(path)[rows][..., :WIDTH])
-    study = {"features": store, "thresholds": {"t2v_r1": 0.15}, "llm": "none", "labels": [], "checkpoints": {"count": 2}}
+    study = {
+        "features": store,
+        "thresholds": {"t2v_r1": 0.15},
+        "llm": "none",
+        "labels": [],
+        "checkpoints": {"count": 2},
+    }
     study |= {"space": {"width": 8, "epochs": 3}, "confirmation": {"finalists": 2}}
     nightbridge.run(study, run, trials=12, workers=1)
     verdict = nightbridge.verdict(run)
