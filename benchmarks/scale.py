@@ -16,7 +16,7 @@ import pandas as pd
 import psutil
 
 import nightbridge
-from nightbridge.agent.launch import load_job
+from nightbridge.agent.workers.interface import load_job
 from nightbridge.agent.workers.local import LocalWorker
 from nightbridge.db.record import read_run
 from nightbridge.search_space.declaration import CLOSED_FORMS
@@ -74,7 +74,7 @@ def size(out: Path) -> None:
         stored = sum(path.stat().st_size for path in store.iterdir())
         print(f"{videos} videos: store {stored / 1e9:.2f} GB, peak with 2 workers {peak / 1e9:.2f} GB")
         with read_run(run) as record, closing(LocalWorker()) as worker:
-            worker.call(load_job(record, store) | {"kind": "load", "device": "auto", "slot": 0})
+            worker.call(load_job(store, record.splits(), record.study.registration))
             for trial in record.trials():
                 print(f"  {trial.config['family']:12} {trial.status} in {trial.seconds:.1f} s")
                 if "epochs" in trial.config:

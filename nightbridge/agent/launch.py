@@ -2,6 +2,7 @@
 
 import errno
 import logging
+import math
 import signal
 import sqlite3
 import threading
@@ -17,7 +18,7 @@ from nightbridge.agent.llm.advisor import Advisor
 from nightbridge.agent.registration import refuse_changes, register, space_of
 from nightbridge.agent.search import Search, Stop
 from nightbridge.agent.settings import Settings
-from nightbridge.agent.workers.interface import Executor, Message
+from nightbridge.agent.workers.interface import Executor, load_job
 from nightbridge.agent.workers.pool import Pool
 from nightbridge.db import schema
 from nightbridge.db.folder import RunFolder
@@ -31,12 +32,6 @@ RESERVE_BYTES = 1 << 20  # given back when the disk is full, so that the reason 
 OWN_NAMES = ("checkpoints", "queue", "report.html", "reserve", "run.log")
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 log = logging.getLogger("nightbridge")
-
-
-def load_job(record: Record, features: object) -> Message:
-    """What a worker is told of the data. The test split is not in it."""
-    splits = {name: ids for name, ids in record.splits().items() if name != "test"}
-    return {"folder": str(features), "splits": splits, "registration": record.study.registration}
 
 
 def launch(
@@ -59,7 +54,13 @@ def launch(
                 refuse_changes(writer.study, settings)
                 open_splits(settings.features, writer.splits(), writer.study.registration)
             space = space_of(writer.study, settings)
-            pool = stack.enter_context(closing(Pool(executor, load_job(writer, settings.features))))
+            if spent := _spent(writer, settings):
+                _adopt(writer, settings)
+                log.info(f"The budget of {spent} is used up already. To search on, give a larger total with --{spent}.")
+                return spent, None
+            pool = stack.enter_context(
+                closing(Pool(executor, load_job(settings.features, writer.splits(), writer.study.registration)))
+            )
             interruption = stack.enter_context(_signals(pool.wake))
             clock = Clock(writer, began)
             stop: tuple[str, str | None] = ("interrupted", None)
@@ -89,6 +90,16 @@ def launch(
                     clock.save(stop_reason=stop[0], stop_detail=stop[1])
                 log.debug(f"Stopped: {stop[0]}. {stop[1] or ''}")
     return stop
+
+
+def _spent(record: Record, settings: Settings) -> str | None:
+    """The limit at which the last launch ended in good order, if it still holds. Nothing is then started or charged."""
+    last, budget, before = record.last(schema.launches), settings.budget, record.study.settings
+    if not last or before["confirmation"] != settings.confirmation.model_dump():
+        return None
+    if last.stop_reason == "time" and budget.time <= max(before["budget"]["time"], record.elapsed()):
+        return "time"
+    return "trials" if last.stop_reason == "trials" and record.finished() >= (budget.trials or math.inf) else None
 
 
 def _requeue(writer: Writer) -> None:

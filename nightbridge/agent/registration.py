@@ -1,5 +1,6 @@
 """What a study fixes before its first trial, and the refusal to change it afterwards."""
 
+import difflib
 from dataclasses import asdict
 from typing import Any
 
@@ -139,7 +140,8 @@ def _check_measures(registration: dict[str, Any], parts: dict[str, Store]) -> No
             raise InputError(f"{key}: with clip among the inputs, {name} would be self-retrieval. Use a t2v measure.")
         listed = ", ".join(name for name in allowed if not name.endswith(names.POOLED))
         pooled = f", and each Recall with {names.POOLED}" if small_pools and task == "videos" else ""
-        raise InputError(f"{key}: {one_line(name, 40)} is not allowed here. Allowed: {listed}{pooled}.")
+        close = "".join(f" (did you mean {match}?)" for match in difflib.get_close_matches(name[:50], allowed, 1, 0.9))
+        raise InputError(f"{key}: {one_line(name, 40)} is not allowed here{close}. Allowed: {listed}{pooled}.")
     if not any(map(names.is_recall, thresholds)):
         raise InputError(
             f"thresholds: at least one must be a Recall threshold, such as {names.HEADLINE[task][0]}. "

@@ -54,8 +54,6 @@ class Search:
 
     def run(self) -> str:
         """Search until a limit is reached, confirm, and return the name of that limit. Raises Stop."""
-        if self._history.trials and (reason := self._limit()) in ("time", "trials"):
-            log.info(f"The budget of {reason} is used up already. To search on, give a larger total with --{reason}.")
         while not (reason := self._limit()):
             self._turn(self._fill)
         give_up = self._clock.elapsed + OVERTIME + 0.02 * self._settings.budget.time

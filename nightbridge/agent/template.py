@@ -3,11 +3,17 @@
 import json
 import math
 import os
+from contextlib import closing
+from dataclasses import asdict
 from pathlib import Path
 
 from jinja2 import StrictUndefined, Template
 
-from nightbridge.agent.registration import chance, encoders_in
+from nightbridge.agent.registration import chance, encoders_in, register
+from nightbridge.agent.settings import Settings
+from nightbridge.agent.study_file import settings_of
+from nightbridge.agent.workers.interface import load_job
+from nightbridge.agent.workers.local import LocalWorker
 from nightbridge.errors import InputError
 from nightbridge.features.splits import make_splits
 from nightbridge.features.store import FRAMES, open_store
@@ -29,21 +35,39 @@ def init(store: Path | str, output: Path | str = "study.yaml") -> Path:
     chunking = DIDEMO if opened.benchmark.get("name") == "DiDeMo moments" else Chunking()
     levels = {name: chance(name, opened.select(splits["test"]), chunking) for name in HEADLINE[task][:2]}
     encoders = encoders_in(opened) or ["clip"]
+    encoder = "vjepa2" if "vjepa2" in encoders else encoders[0]
+    thresholds = {
+        name: math.ceil(100 * (level + way * (1 - level)))
+        for (name, level), way in zip(levels.items(), _WAY_FROM_CHANCE, strict=True)
+        if level < 0.99
+    }
+    study = {"features": store, "task": task, "inputs": [encoder], "moments": asdict(chunking), "llm": "none"}
+    clip = _untrained_clip(settings_of(study | {"thresholds": thresholds})) if FRAMES in opened.arrays else {}
     text = Template(Path(__file__).with_name("study.yaml.jinja").read_text(), undefined=StrictUndefined).render(
         features=json.dumps(os.path.relpath(opened.folder.resolve(), output.resolve().parent), ensure_ascii=False),
         sizes={name: len(ids) for name, ids in splits.items()},
         task=task,
         chunking=chunking,
         objective=DEFAULT_OBJECTIVE[task],
-        encoder=json.dumps("vjepa2" if "vjepa2" in encoders else encoders[0]),
+        encoder=json.dumps(encoder),
         arrays=one_line(", ".join(name for encoder in encoders for name in opened.variants(encoder))),
         can_fuse=FRAMES in opened.arrays and encoders != ["clip"],
         thresholds=[
-            (name, math.ceil(100 * (level + way * (1 - level))), percent(level))
-            for (name, level), way in zip(levels.items(), _WAY_FROM_CHANCE, strict=True)
-            if level < 0.99
+            (name, value, percent(levels[name]), clip and percent(clip[name])) for name, value in thresholds.items()
         ],
     )
     output.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(output, f"{text}\n".encode())
     return output
+
+
+def _untrained_clip(settings: Settings) -> dict[str, float]:
+    """Its scores on validation. Thresholds cannot change later, so the user should see them first."""
+    with closing(LocalWorker()) as worker:
+        study = register(settings)
+        answer = worker.answer(
+            load_job(settings.features, study["splits"], study["registration"]), {"kind": "references"}
+        )
+    if "error" in answer:
+        raise InputError(f"Untrained CLIP could not be scored on {settings.features}: {answer['error']}")
+    return dict(answer["scores"]["untrained CLIP"])

@@ -4,8 +4,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
-from nightbridge.agent.launch import load_job
-from nightbridge.agent.workers.interface import WorkerLost
+from nightbridge.agent.workers.interface import load_job
 from nightbridge.agent.workers.local import LocalWorker
 from nightbridge.db.record import Record
 from nightbridge.db.rows import Trial
@@ -24,14 +23,10 @@ def weights_of(record: Record, trial: Trial, features: Path | str | None = None)
     if content := record.checkpoint(trial.number):
         return Weights(content, trial.metrics, False)
     say(f"Trial {trial.number}'s checkpoint is gone, so it is trained and scored again.")
-    load = load_job(record, features or record.study.facts["store"]) | {"kind": "load", "device": "auto", "slot": 0}
+    load = load_job(features or record.study.facts["store"], record.splits(), record.study.registration)
     job = {"kind": "trial", "config": trial.config, "seed": trial.seed, "limits": {"epochs": trial.best_epoch}}
     with closing(LocalWorker()) as worker:
-        try:
-            answer = worker.call(load)
-            answer = answer if "error" in answer else worker.call(job)
-        except WorkerLost as error:
-            answer = {"error": str(error)}
+        answer = worker.answer(load, job)
     if "error" in answer:
         raise InputError(f"Trial {trial.number} could not be trained again: {answer['error']}")
     return Weights(answer["weights"], answer["metrics"], True)

@@ -2,6 +2,7 @@
 
 import importlib
 import sys
+from typing import Annotated
 
 import typer
 
@@ -9,6 +10,20 @@ from nightbridge.errors import InputError
 from nightbridge.text import printable
 
 GROUPS = ("search", "reading", "models", "auditing", "videos")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"nightbridge {version('nightbridge')}")
+        raise typer.Exit
+
+
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version.")] = False,
+) -> None:
+    pass
 
 
 def build() -> typer.Typer:
@@ -19,6 +34,7 @@ def build() -> typer.Typer:
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
     )
+    app.callback()(_options)
     for group in GROUPS:
         app.add_typer(importlib.import_module(f"nightbridge.cli.{group}").app)
     return app

@@ -91,3 +91,4 @@ def query(
         for line, hit in zip(shown, hits, strict=True):
             line += [f"{hit.start:.2f}", f"{hit.end:.2f}"] if moments else []
         print(*table([list(rows[0]), *shown]), sep="\n")
+        print("Higher is better. Scores only order one query's results, and may be negative.", file=sys.stderr)

@@ -14,6 +14,7 @@ from nightbridge.features.tables import numbers, read_table, split_names
 
 TEXT = "clip_captions"
 FRAMES = "clip_frames"
+PENDING = ".pending"  # where an extraction keeps what it has not yet written into the store
 LABEL = "label_"  # the prefix of the user's own columns in `Store.videos`
 _BLOCK_VALUES = 1 << 22
 
@@ -88,6 +89,8 @@ class Store:
 def open_store(folder: Path | str, *, need_captions: bool = True) -> Store:
     folder = Path(folder)
     if not (folder / "videos.csv").is_file():
+        if (folder / PENDING).exists():
+            raise InputError(f"The extraction into {folder} is unfinished. Wait for it, or run it again to carry on.")
         raise InputError(f"{folder} is not a feature store: it has no videos.csv. `nightbridge extract` makes one.")
     videos = _read_videos(folder / "videos.csv")
     paths = {path.stem: path for path in sorted(folder.glob("[!.]*.npy"))}

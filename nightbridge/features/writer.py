@@ -19,7 +19,7 @@ from filelock import FileLock, Timeout
 
 from nightbridge.errors import InputError
 from nightbridge.features.protocols import CAPTION_COLUMNS
-from nightbridge.features.store import TEXT, open_store, read_json
+from nightbridge.features.store import PENDING, TEXT, open_store, read_json
 from nightbridge.features.tables import read_table, table_bytes
 from nightbridge.files import sha256, write_atomically
 
@@ -42,7 +42,7 @@ def open_writer(folder: Path) -> Iterator["StoreWriter"]:
 
 class StoreWriter:
     def __init__(self, folder: Path) -> None:
-        self.folder, self.pending = folder, folder / ".pending"
+        self.folder, self.pending = folder, folder / PENDING
         self._publish()
         self.videos = pd.DataFrame(index=pd.Index([], dtype=str, name="video_id"))
         self.captions = pd.DataFrame(columns=CAPTION_COLUMNS, dtype=str)

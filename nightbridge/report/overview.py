@@ -146,6 +146,8 @@ class Overview:
             return "The search is still running."
         if not self.stop_reason or not self.launch:
             return "The search was killed, or its machine went down. Every finished trial is kept."
+        if self.stop_reason == "interrupted" and (cause := self.launch.stop_detail):
+            return f"It was interrupted by {'Ctrl-C' if cause == 'SIGINT' else one_line(cause)}."
         return f"{STOPS.get(self.stop_reason, self.stop_reason)} {one_line(self.launch.stop_detail or '', 600)}".strip()
 
     def time_used(self) -> str:
@@ -154,8 +156,9 @@ class Overview:
     def trials_done(self) -> str:
         limit = self.study.settings["budget"]["trials"]
         done = f"{self.finished:,} of {counted(limit, 'trial')}" if limit else counted(self.finished, "trial")
-        parts = ", ".join(f"{count:,} {status}" for status, count in self.counts.items() if count)
-        return f"{done} ({parts})" if parts else done
+        parts = [(status in FINISHED, f"{count:,} {status}") for status, count in self.counts.items() if count]
+        ended, others = (", ".join(text for kind, text in parts if kind == wanted) for wanted in (True, False))
+        return done + (f" ({ended})" if ended else "") + (f" and {others}" if others else "")
 
     def spent(self) -> str:
         if not self.llm:

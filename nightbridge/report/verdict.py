@@ -67,7 +67,9 @@ def reason(result: Result) -> str:
         case "PASS":
             return "Every 95% interval clears its threshold."
         case "INCONCLUSIVE":
-            return f"The threshold of {named('undecided')} lies inside the 95% interval: more test videos would decide."
+            return (
+                f"For {named('undecided')}, the threshold lies inside the 95% interval: more test videos would decide."
+            )
         case _:
             return f"The 95% interval of {named('falls short')} lies wholly short of the threshold, or is missing."
 

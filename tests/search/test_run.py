@@ -64,6 +64,18 @@ def test_a_moved_run_resumes_on_a_store_that_moved_and_grew(finished):
     assert len(frame) == 43
 
 
+def test_a_resume_with_no_budget_left_starts_and_charges_nothing(finished):
+    before = sql(finished / "run", "select * from launches")
+    assert "larger total with --trials" in nightbridge("resume", finished / "run", "--workers", 1).stderr
+    assert sql(finished / "run", "select * from launches") == before
+
+
+def test_init_shows_what_untrained_clip_gets(finished):
+    nightbridge("init", finished / "store", "-o", finished / "new.yaml")
+    clip = api.status(finished / "run")["references"]["untrained CLIP"]["t2v_r1"]
+    assert f"chance is 3.3%; untrained CLIP has {100 * clip:.1f}%" in (finished / "new.yaml").read_text()
+
+
 def test_a_queued_configuration_is_checked_at_once(finished):
     for values, message in [
         (["family=forest"], "must be one of"),

@@ -1,8 +1,16 @@
 """What the pool needs from any kind of worker."""
 
+from collections.abc import Mapping
 from typing import Any, Protocol
 
 Message = dict[str, Any]
+
+
+def load_job(features: object, splits: Mapping[str, list[str]], registration: Mapping[str, Any]) -> Message:
+    """A worker's first job, which tells it of the data. The test split is not in it."""
+    seen = {name: ids for name, ids in splits.items() if name != "test"}
+    place = {"device": "auto", "slot": 0}
+    return {"kind": "load", "folder": str(features), "splits": seen, "registration": registration, **place}
 
 
 class WorkerLost(Exception):

@@ -60,6 +60,14 @@ class LocalWorker:
         finally:
             timer.cancel()
 
+    def answer(self, load: Message, job: Message) -> Message:
+        """Load the data and do one job, outside a search. A failure has `error`."""
+        try:
+            loaded = self.call(load)
+            return loaded if "error" in loaded else self.call(job)
+        except WorkerLost as error:
+            return {"error": str(error)}
+
     def _cause(self) -> str:
         code = self._process.wait()
         if code == -signal.SIGKILL:

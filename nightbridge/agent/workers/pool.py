@@ -19,7 +19,7 @@ class Pool:
     """Every job gets one answer, in the coordinator's thread. A failure has `error`, and `lost` if the worker died."""
 
     def __init__(self, executor: Executor, load: Message) -> None:
-        self._executor, self._load = executor, load | {"kind": "load", "device": executor.device}
+        self._executor, self._load = executor, load | {"device": executor.device}
         self._events: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._orders: list[SimpleQueue[_Order | None]] = []
         self._workers: dict[int, Worker] = {}
