@@ -22,7 +22,7 @@ def test_the_manual_has_every_parameter_key_and_python_name():
 def test_links_commands_and_flags_exist(page):
     text = page.read_text()
     assert [link for link in re.findall(r"\]\((?!http)([^)#]+)", text) if not (page.parent / link).exists()] == []
-    for command, rest in re.findall(r"(?:^|`|exec )nightbridge ([a-z-]+)( [^`#\n]*)", text, re.MULTILINE):
-        if re.search(r"[A-Z]|--|\.\w", rest):
-            usage = nightbridge(command, "--help").stdout
-            assert [flag for flag in re.findall(r"--[a-z-]+", rest) if flag not in usage] == []
+    code = "\n".join(text.split("`")[1::2])
+    for command, rest in re.findall(r"^(?:exec )?nightbridge ([a-z][a-z-]+)([^#\n]*)", code, re.MULTILINE):
+        usage = nightbridge(command, "--help").stdout
+        assert [flag for flag in re.findall(r"--[a-z-]+", rest) if flag not in usage] == []

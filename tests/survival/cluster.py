@@ -51,6 +51,7 @@ def _environment(folder, proxy):
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_USAGE_STATS_REPORT_URL": "nowhere",
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # bind to loopback alone
+        "RAY_worker_niceness": "0",  # or other tests starve its workers
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": secrets.token_hex(16),
         "HF_HOME": HF_HOME,
