@@ -39,7 +39,7 @@ class Simulated:
         score = self._rng.gauss(0.4 if "epochs" in job["config"] else 0.45, 0.02)
         answer = {"metrics": {"t2v_mean": score}, "curve": [{"epoch": 0, "loss": None, "score": score}]}
         if score > (job["keep_above"] or 0):
-            answer |= {"weights": bytes(10_000_000), "examples": []}
+            answer |= {"weights": bytes(10_000_000), "sha256": "made up", "examples": []}
         return answer | {"ended": "closed form", "best_epoch": 0, "seconds": seconds}
 
     def spawn(self) -> "Simulated":

@@ -91,7 +91,7 @@ class Runner:
             with self._writer.transaction():
                 self._writer.save_trial(trial, answer.get("curve"))
                 if "snapshot" in answer:
-                    self._checkpoints.save(trial, "snapshot", answer["snapshot"], [])
+                    self._checkpoints.save(trial, "snapshot", answer["snapshot"], answer["sha256"], [])
             if "snapshot" in answer:
                 self._tidy()
             else:
@@ -111,7 +111,7 @@ class Runner:
         with self._writer.transaction():
             self._writer.save_trial(replace(trial, metrics=metrics), answer.get("curve"))
             if "weights" in answer:
-                self._checkpoints.save(trial, "best", answer["weights"], answer["examples"])
+                self._checkpoints.save(trial, "best", answer["weights"], answer["sha256"], answer["examples"])
             elif had_snapshot:
                 self._checkpoints.forget(trial.number)
         self._history.end(trial)

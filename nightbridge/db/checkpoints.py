@@ -8,7 +8,7 @@ from sqlalchemy import select
 from nightbridge.db import schema
 from nightbridge.db.rows import Trial
 from nightbridge.db.writer import Writer
-from nightbridge.files import sha256, write_atomically
+from nightbridge.files import write_atomically
 
 C, T = schema.checkpoints.c, schema.trials.c
 QUICK_SECONDS = 5  # a quicker trial is not worth waiting for the disk: if its hash fails, it is trained again
@@ -23,9 +23,8 @@ class Checkpoints:
         self._folder.mkdir(exist_ok=True)
         self.floor: float | None = None  # a trial that scores no more than this would not be kept
 
-    def save(self, trial: Trial, kind: str, content: bytes, examples: list[dict[str, Any]]) -> None:
+    def save(self, trial: Trial, kind: str, content: bytes, digest: str, examples: list[dict[str, Any]]) -> None:
         """Store a finished trial's weights (`best`), or a running one's state (`snapshot`), in place of its last."""
-        digest = sha256(content)
         path = self._folder / f"trial-{trial.number}-{digest[:8]}.safetensors"
         write_atomically(path, content, durable=trial.seconds > QUICK_SECONDS)
         with self._writer.transaction():

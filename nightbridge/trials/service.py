@@ -14,6 +14,7 @@ import torch
 from nightbridge.errors import InputError
 from nightbridge.features.splits import make_folds, open_splits
 from nightbridge.features.store import Store
+from nightbridge.files import sha256
 from nightbridge.text import one_line
 from nightbridge.trials.bench import Bench
 from nightbridge.trials.clips import Clips
@@ -81,7 +82,8 @@ class TrialService:
         training = Training(config, seed, bench.examples, snapshot)
         answer = asdict(training.run(Limits(**limits), bench.score))
         if not answer["ended"]:
-            return answer | {"snapshot": training.snapshot()}
+            snapshot = training.snapshot()
+            return answer | {"snapshot": snapshot, "sha256": sha256(snapshot)}
         translator = training.translator
         metrics = bench.metrics(translator)
         score = metrics[bench.objective]
@@ -91,6 +93,7 @@ class TrialService:
         }
         if answer["ended"] != "pruned" and (keep_above is None or score > keep_above):
             answer["weights"] = to_bytes(translator.tensors())
+            answer["sha256"] = sha256(answer["weights"])  # here, since workers are many and the coordinator is one
             answer["examples"] = bench.pool.shown_queries(*translator.embed(bench.pool.spans))
         return answer
 
