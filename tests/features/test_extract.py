@@ -181,7 +181,7 @@ def test_a_stop_while_files_are_moved_in_is_never_read_as_a_store(folder, tiny, 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(Path, "replace", move_or_stop)
         extract(folder / "videos", folder / "s", folder / "a.csv", **tiny)
-    with pytest.raises(InputError, match="not a feature store"):
+    with pytest.raises(InputError, match="is unfinished"):
         open_store(folder / "s")
     for name in ("s", "unbroken"):
         extract(folder / "videos", folder / name, folder / "a.csv", **tiny)
