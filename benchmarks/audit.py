@@ -19,10 +19,10 @@ import yaml
 import nightbridge
 from nightbridge.agent.export import export
 from nightbridge.audit import audit
-from nightbridge.features.encoders import encode_text
+from nightbridge.features.encoders.video import encode_text
 from nightbridge.features.shapes import LABELS, Scene, describe
 from nightbridge.features.store import TEXT, read_json
-from nightbridge.report.words import table
+from nightbridge.report.formatting import table
 
 DEMO = Path(nightbridge.__file__).parent / "demo_store"
 

@@ -13,11 +13,11 @@ from pathlib import Path
 
 import nightbridge
 from nightbridge.agent.launch import launch
-from nightbridge.agent.study_file import settings_of
-from nightbridge.agent.workers.interface import Message, WorkerLost
 from nightbridge.db import schema
-from nightbridge.db.folder import RunFolder
 from nightbridge.db.record import read_run
+from nightbridge.db.run_folder import RunFolder
+from nightbridge.study.study_file import settings_of
+from nightbridge.workers.interface import Message, WorkerLost
 
 
 class Simulated:

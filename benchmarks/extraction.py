@@ -18,10 +18,10 @@ import open_clip
 import torch
 from transformers import AutoVideoProcessor, VJEPA2Model
 
-from nightbridge.features.clip import Clip
+from nightbridge.features.encoders.clip import Clip
+from nightbridge.features.encoders.settings import CLIP, VJEPA, layer_name
 from nightbridge.features.extract import extract
-from nightbridge.features.precision import Arithmetic
-from nightbridge.features.settings import CLIP, VJEPA, layer_name
+from nightbridge.features.precision import Precision
 from nightbridge.features.store import FRAMES, TEXT, Store, open_store
 
 LAYERS = (16, 20, 24)
@@ -89,7 +89,7 @@ def race(reference: Store, paths: list[Path], options: argparse.Namespace) -> No
     print(f"{len(paths)} clips, {len(texts)} captions, {options.frames} frames at {options.resolution} px")
     print(f"plain: {baseline:.1f} s, of which captions {padded:.1f} s")
 
-    clip = Clip(CLIP, Arithmetic.of(options.device))
+    clip = Clip(CLIP, Precision.of(options.device))
     start = time.perf_counter()
     vectors = clip.encode_text(texts)
     seconds = time.perf_counter() - start
@@ -109,7 +109,7 @@ def race(reference: Store, paths: list[Path], options: argparse.Namespace) -> No
             arrays = open_store(done.store).arrays
             cosines = [centred_cosines(arrays[name], expected[name]) for name in expected]
             print(
-                f"extract on {Arithmetic.of(options.device, precision)}: {seconds:.1f} s, {baseline / seconds:.2f}x; "
+                f"extract on {Precision.of(options.device, precision)}: {seconds:.1f} s, {baseline / seconds:.2f}x; "
                 f"centred cosine of the worst array {min(c.mean() for c in cosines):.5f}, "
                 f"of the worst token {min(c.min() for c in cosines):.5f}"
             )

@@ -18,16 +18,17 @@ import pandas as pd
 import torch
 
 import nightbridge
+from nightbridge.evaluation.evaluator import Evaluator
+from nightbridge.evaluation.intervals import Tally, difference
+from nightbridge.evaluation.metrics import MOMENT_MEASURES
+from nightbridge.evaluation.protocol import EvaluationProtocol
+from nightbridge.features.chunking import Chunking
 from nightbridge.features.samplers import spaced
-from nightbridge.features.splits import SPLITS
 from nightbridge.features.store import TEXT, Store, open_store
-from nightbridge.measures.intervals import Tally, difference
-from nightbridge.measures.moments import Chunking
-from nightbridge.measures.names import MOMENT_MEASURES
-from nightbridge.report.words import points_between
+from nightbridge.report.formatting import points_between
+from nightbridge.study.splits import SPLITS
 from nightbridge.text import percent
-from nightbridge.trials.bench import Bench
-from nightbridge.trials.clips import Clips
+from nightbridge.trials.feature_cache import FeatureCache
 from nightbridge.trials.training import Limits, Training
 
 CHUNK_SECONDS, STEPS_A_CHUNK = 5, 2
@@ -74,13 +75,13 @@ def join(source: Store, folder: Path, seed: int = 0) -> Path:
     return folder
 
 
-def bench_of(store: Store, held: str) -> Bench:
+def bench_of(store: Store, held: str) -> Evaluator:
     train, held_out = (np.flatnonzero(store.videos["split"] == name) for name in ("train", held))
-    registration = {"task": "moments", "objective": "moment_r1", "moments": {}}
-    return Bench(Clips(store, torch.device("cpu")), registration, train, held_out)
+    registration = EvaluationProtocol(task="moments", objective="moment_r1")
+    return Evaluator(FeatureCache(store, torch.device("cpu")), registration, train, held_out)
 
 
-def scores_of(model: Path, test: Bench) -> Scores:
+def scores_of(model: Path, test: Evaluator) -> Scores:
     """`embed` would refuse the model of single clips, which saw another number of time steps."""
     index = nightbridge.load_model(model).translate(test.clips.store.take(test.pool.videos), Chunking())
     return test.pool.measure(torch.tensor(index.vectors), torch.tensor(index.bias))[0]
@@ -96,7 +97,7 @@ def search(folder: Path, trials: int, features: Path, task: str, **keys: Any) ->
     return nightbridge.export(run.path, folder / "model", replace=True)
 
 
-def ablation(config: Mapping[str, Any], store: Store, test: Bench) -> dict[str, Scores]:
+def ablation(config: Mapping[str, Any], store: Store, test: Evaluator) -> dict[str, Scores]:
     """The context network with and without its parts. Each is trained with several seeds, whose hits are pooled."""
     validation, found = bench_of(store, "val"), {}
     for context, time_span in product((True, False), repeat=2):

@@ -8,11 +8,11 @@ import tempfile
 import time
 from pathlib import Path
 
-from nightbridge.agent.llm.prompt import Prompter
-from nightbridge.agent.llm.sizes import SERVER_PROMPT
-from nightbridge.agent.settings import LLM
 from nightbridge.db.record import read_run
+from nightbridge.llm.prompts.writer import Prompter
+from nightbridge.llm.sizes import SERVER_PROMPT
 from nightbridge.search_space.space import Space
+from nightbridge.study.llm_settings import LLM
 from tests.report.runs import SHAPE, make_run
 
 SMALL = 100

@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from nightbridge.features.clip import Clip
+from nightbridge.evaluation.intervals import Tally, difference
+from nightbridge.evaluation.rank_counts import RankCounts
+from nightbridge.features.encoders.clip import Clip
 from nightbridge.features.keyframes import pixel_changes, sample_keyframes
-from nightbridge.features.precision import Arithmetic
+from nightbridge.features.precision import Precision
 from nightbridge.features.samplers import SAMPLERS, pick
 from nightbridge.features.store import FRAMES, TEXT, Store, open_store
-from nightbridge.measures.intervals import Tally, difference
-from nightbridge.measures.ties import Standing
 
 COMPARED = [name for name in SAMPLERS if name != "all"]
 JOININGS = 10
@@ -22,7 +22,7 @@ Pool = list[list[tuple[int, slice]]]  # each video's shots, as a clip and the fr
 
 
 @dataclass(frozen=True)
-class Clips:
+class FeatureCache:
     frames: list[np.ndarray]  # unit CLIP embeddings
     captions: list[np.ndarray]
     groups: np.ndarray
@@ -50,17 +50,17 @@ def captions_of(store: Store) -> list[np.ndarray]:
     return [unit(store.arrays[TEXT][rows.to_numpy()]) for _, rows in store.captions.groupby("video")["row"]]
 
 
-def decoded_clips(paths: list[Path], store: Store) -> Clips:
-    clip, frames, thumbnails = Clip(store.encoders["clip"], Arithmetic.of()), [], []
+def decoded_clips(paths: list[Path], store: Store) -> FeatureCache:
+    clip, frames, thumbnails = Clip(store.encoders["clip"], Precision.of()), [], []
     for path in paths:
         images = [key.image for key in sample_keyframes(path, "all") if key.image]
         frames.append(unit(np.array(list(clip.encode_images(images)))))
         thumbnails.append([image.resize((64, 64), Image.Resampling.BOX) for image in images])
     part = store.select([path.stem for path in paths])
-    return Clips(frames, captions_of(part), part.videos["group"].to_numpy(), thumbnails)
+    return FeatureCache(frames, captions_of(part), part.videos["group"].to_numpy(), thumbnails)
 
 
-def score(clips: Clips, pools: list[Pool], sampler: str, k: int) -> tuple[Tally, float]:
+def score(clips: FeatureCache, pools: list[Pool], sampler: str, k: int) -> tuple[Tally, float]:
     """Recall@1 of every clip's captions for the video that holds it, and the share of videos with no shot missed."""
     hits, counts, whole = np.zeros(len(clips.frames)), np.zeros(len(clips.frames)), []
     for pool in pools:
@@ -78,13 +78,13 @@ def score(clips: Clips, pools: list[Pool], sampler: str, k: int) -> tuple[Tally,
             for clip, _ in shots:
                 scores = clips.captions[clip] @ candidates.T
                 own = scores[:, [video]]
-                standing = Standing((scores > own).sum(1), (scores == own).sum(1), np.ones(len(own), int))
+                standing = RankCounts((scores > own).sum(1), (scores == own).sum(1), np.ones(len(own), int))
                 hits[clip] += standing.recall(1).sum()
                 counts[clip] += len(own)
     return Tally(hits, counts).by(clips.groups), float(np.mean(whole))
 
 
-def report(title: str, clips: Clips, lengths: tuple[int, ...], counts: tuple[int, ...]) -> None:
+def report(title: str, clips: FeatureCache, lengths: tuple[int, ...], counts: tuple[int, ...]) -> None:
     header = f"| videos | frames | {' | '.join(COMPARED)} |\n" + "|---" * (len(COMPARED) + 2) + "|"
     print(f"\n{title}: t2v_r1 in per cent, and the paired difference from uniform\n\n{header}")
     coverage = []
@@ -110,7 +110,7 @@ def main() -> None:
     store = open_store(options.data / "msrvtt800")
     paths = sorted((options.data / "msrvtt" / "videos").iterdir())[: options.clips]
     report("Decoded frames", decoded_clips(paths, store), (2, 5, 30), (4, 8, 12))
-    cached = Clips(list(unit(store.arrays[FRAMES])), captions_of(store), store.videos["group"].to_numpy())
+    cached = FeatureCache(list(unit(store.arrays[FRAMES])), captions_of(store), store.videos["group"].to_numpy())
     report("Cached time steps", cached, (1, 2, 4, 8), (2, 4))
 
 

@@ -16,10 +16,10 @@ import pandas as pd
 import psutil
 
 import nightbridge
-from nightbridge.agent.workers.interface import load_job
-from nightbridge.agent.workers.local import LocalWorker
 from nightbridge.db.record import read_run
 from nightbridge.search_space.declaration import CLOSED_FORMS
+from nightbridge.workers.interface import load_job
+from nightbridge.workers.local import LocalWorker
 from tests.tools import COMMAND, write_study
 
 CAPTIONS, CLIP_WIDTH, FACTORS = 20, 512, 24

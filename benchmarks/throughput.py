@@ -19,7 +19,7 @@ import optuna
 import torch
 
 import nightbridge
-from nightbridge.measures.intervals import mean_of_runs
+from nightbridge.evaluation.intervals import mean_of_runs
 from tests.tools import COMMAND
 
 PLAIN = {"start": "scratch", "standardise": False, "centre": False, "whiten": 0, "bank": "none", "target": "mix"}

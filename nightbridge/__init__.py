@@ -6,10 +6,10 @@ from typing import Any
 # Each name is imported when it is first used, so that no command pays for another's libraries.
 _NAMES = {
     "InputError": "errors:InputError",
-    "init": "agent.template:init",
+    "init": "study.init:init",
     "run": "api.runs:run",
     "resume": "api.runs:resume",
-    "queue": "agent.queue:queue",
+    "queue": "agent.proposers.user:queue",
     "verdict": "agent.verdict:verdict",
     "race": "api.race:race",
     "status": "api.reading:status",

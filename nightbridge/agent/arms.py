@@ -5,16 +5,16 @@ from collections import Counter, deque
 import numpy as np
 
 from nightbridge.agent.history import History
-from nightbridge.agent.llm.advisor import Advisor
-from nightbridge.agent.proposers import Proposer, RandomProposer, Suggestion, TPEProposer
-from nightbridge.agent.settings import Settings
+from nightbridge.agent.proposers.llm import LLMProposer
+from nightbridge.agent.proposers.tpe import Proposer, RandomProposer, Suggestion, TPEProposer
 from nightbridge.db.rows import FINISHED, Trial
 from nightbridge.search_space.parameter import Config
 from nightbridge.search_space.space import Space, key_of
+from nightbridge.study.settings import Settings
 
 
 class Arms:
-    def __init__(self, settings: Settings, space: Space, history: History, advisor: Advisor | None) -> None:
+    def __init__(self, settings: Settings, space: Space, history: History, advisor: LLMProposer | None) -> None:
         self._settings, self._history, self._advisor = settings, history, advisor
         self._shares = settings.arm_shares()
         self._defaults = deque(space.defaults())

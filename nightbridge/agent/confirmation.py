@@ -10,13 +10,13 @@ import numpy as np
 
 from nightbridge.agent.history import History
 from nightbridge.agent.runner import MAX_CRASHES, deadline
-from nightbridge.agent.settings import Settings
-from nightbridge.agent.workers.interface import Message
-from nightbridge.agent.workers.pool import Pool
 from nightbridge.db import schema
 from nightbridge.db.rows import Trial
 from nightbridge.db.writer import Writer
-from nightbridge.measures.intervals import Tally, difference, interval
+from nightbridge.evaluation.intervals import Tally, difference, interval
+from nightbridge.study.settings import Settings
+from nightbridge.workers.interface import Message
+from nightbridge.workers.pool import Pool
 
 MOST_OF_BUDGET = 0.15
 _MARGIN, _SECONDS_A_FOLD = 1.2, 0.4  # a fold trains on more videos, and shares no statistics with the last

@@ -12,8 +12,8 @@ from rich.live import Live
 from rich.text import Text
 
 from nightbridge.agent.history import History
-from nightbridge.agent.settings import Budget
 from nightbridge.db.rows import Trial
+from nightbridge.study.settings import Budget
 from nightbridge.text import duration, one_line, percent, printable
 
 SECONDS_BETWEEN_LINES = 30

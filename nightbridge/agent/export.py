@@ -10,7 +10,7 @@ from nightbridge.db.record import Record, read_run
 from nightbridge.db.rows import Trial
 from nightbridge.errors import InputError
 from nightbridge.files import inside, sha256, write_atomically
-from nightbridge.model import folder as files
+from nightbridge.model import layout as files
 from nightbridge.model.card import write_card
 from nightbridge.trials.translator import arrays_read
 
@@ -86,7 +86,7 @@ def _describe(record: Record, trial: Trial, weights: Weights) -> files.Descripti
         "config": trial.config,
         "arrays": arrays_read(trial.config),
         "shape": study.facts["shape"],
-        "moments": study.registration["moments"] if study.registration["task"] == "moments" else None,
+        "moments": study.registration.moments if study.registration.task == "moments" else None,
         "weights_sha256": sha256(weights.content),
         "training_captions": len(tensors.get("bank", ())) * (trial.config["bank"] != "none"),
         "training_videos": len(tensors.get("parts.0.landmarks", ())),

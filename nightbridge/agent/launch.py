@@ -14,19 +14,20 @@ from sqlalchemy.exc import OperationalError
 from nightbridge.agent.clock import Clock
 from nightbridge.agent.display import Display, displayed
 from nightbridge.agent.history import History
-from nightbridge.agent.llm.advisor import Advisor
-from nightbridge.agent.registration import refuse_changes, register, space_of
+from nightbridge.agent.proposers.llm import LLMProposer
 from nightbridge.agent.search import Search, Stop
-from nightbridge.agent.settings import Settings
-from nightbridge.agent.workers.interface import Executor, load_job
-from nightbridge.agent.workers.pool import Pool
+from nightbridge.agent.space import space_of
 from nightbridge.db import schema
-from nightbridge.db.folder import RunFolder
 from nightbridge.db.record import Record
+from nightbridge.db.run_folder import RunFolder
 from nightbridge.db.writer import Writer, create_database, write_run
 from nightbridge.errors import InputError
-from nightbridge.features.splits import open_splits
+from nightbridge.study.register import refuse_changes, register
+from nightbridge.study.settings import Settings
+from nightbridge.study.splits import open_splits
 from nightbridge.text import duration, one_line
+from nightbridge.workers.interface import Executor, load_job
+from nightbridge.workers.pool import Pool
 
 RESERVE_BYTES = 1 << 20  # given back when the disk is full, so that the reason for stopping can be written
 OWN_NAMES = ("checkpoints", "queue", "report.html", "reserve", "run.log")
@@ -51,9 +52,9 @@ def launch(
             create_database(folder, **study or {}, settings=settings.model_dump(mode="json"), reference_scores={})
         with write_run(folder) as writer, displayed(folder.log, quiet) as live, ExitStack() as stack:
             if not is_new:
-                refuse_changes(writer.study, settings)
+                refuse_changes(writer.study.registration, settings)
                 open_splits(settings.features, writer.splits(), writer.study.registration)
-            space = space_of(writer.study, settings)
+            space = space_of(writer, settings)
             if spent := _spent(writer, settings):
                 _adopt(writer, settings)
                 log.info(f"The budget of {spent} is used up already. To search on, give a larger total with --{spent}.")
@@ -69,7 +70,9 @@ def launch(
                 _requeue(writer)
                 history, advisor = History(writer.trials(metrics=False)), None
                 if settings.llm:
-                    advisor = Advisor(settings.llm, writer, space, history, pool.wake, from_study_file=from_study_file)
+                    advisor = LLMProposer(
+                        settings.llm, writer, space, history, pool.wake, from_study_file=from_study_file
+                    )
                     stack.enter_context(closing(advisor)).check()
                 _adopt(writer, settings)
                 log.info(_opening(writer, settings, history))

@@ -8,17 +8,17 @@ from functools import partial
 
 from nightbridge.agent.clock import Clock
 from nightbridge.agent.history import History
-from nightbridge.agent.proposers import Suggestion
+from nightbridge.agent.proposers.tpe import Suggestion
 from nightbridge.agent.pruning import Pruner
-from nightbridge.agent.settings import Settings
-from nightbridge.agent.workers.interface import Message
-from nightbridge.agent.workers.pool import Pool
 from nightbridge.db import schema
 from nightbridge.db.checkpoints import Checkpoints
 from nightbridge.db.rows import Trial
 from nightbridge.db.writer import Writer
 from nightbridge.search_space import cost
 from nightbridge.search_space.shape import DataShape
+from nightbridge.study.settings import Settings
+from nightbridge.workers.interface import Message
+from nightbridge.workers.pool import Pool
 
 MAX_CRASHES = 2  # of the workers that run one trial; the first may be no fault of its own
 log = logging.getLogger("nightbridge")

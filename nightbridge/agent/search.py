@@ -9,16 +9,16 @@ from nightbridge.agent.clock import Clock
 from nightbridge.agent.confirmation import Confirmation, affordable
 from nightbridge.agent.display import Display
 from nightbridge.agent.history import History
-from nightbridge.agent.llm.advisor import Advisor
-from nightbridge.agent.queue import UserQueue
+from nightbridge.agent.proposers.llm import LLMProposer
+from nightbridge.agent.proposers.user import UserQueue
 from nightbridge.agent.runner import Runner, deadline
-from nightbridge.agent.settings import Settings
-from nightbridge.agent.workers.interface import Message
-from nightbridge.agent.workers.pool import Pool
 from nightbridge.db import schema
 from nightbridge.db.rows import Trial
 from nightbridge.db.writer import Writer
 from nightbridge.search_space.space import Space
+from nightbridge.study.settings import Settings
+from nightbridge.workers.interface import Message
+from nightbridge.workers.pool import Pool
 
 MAX_FAILURES = 12  # in a row, and one more for each worker
 TICK = 0.5  # seconds between looks at the clock and the user's queue
@@ -39,7 +39,7 @@ class Search:
         history: History,
         pool: Pool,
         clock: Clock,
-        advisor: Advisor | None,
+        advisor: LLMProposer | None,
         display: Display,
         interruption: Callable[[], str | None],
     ) -> None:

@@ -7,10 +7,10 @@ import numpy as np
 
 from nightbridge.agent.winner import weights_of
 from nightbridge.db import schema
-from nightbridge.db.folder import RunFolder
+from nightbridge.db.run_folder import RunFolder
 from nightbridge.db.writer import now, write_run
-from nightbridge.features.splits import open_splits
-from nightbridge.measures.judge import judge
+from nightbridge.evaluation.judge import judge
+from nightbridge.study.splits import open_splits
 
 
 def verdict(run: Path | str, *, trial: int | None = None, features: Path | str | None = None) -> dict[str, Any]:
@@ -22,7 +22,7 @@ def verdict(run: Path | str, *, trial: int | None = None, features: Path | str |
         store = open_splits(features or study.facts["store"], splits, study.registration)
         weights, winner = weights_of(writer, chosen, features), writer.chosen()
 
-        from nightbridge.trials.examination import examine
+        from nightbridge.evaluation.held_out import examine
 
         earlier = [row.trial for row in writer.rows(schema.verdicts)]
         opening = writer.add(schema.verdicts, trial=chosen.number, opened_at=now())  # before anything is seen

@@ -4,12 +4,12 @@ from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
-from nightbridge.agent.workers.interface import load_job
-from nightbridge.agent.workers.local import LocalWorker
 from nightbridge.db.record import Record
 from nightbridge.db.rows import Trial
 from nightbridge.errors import InputError
 from nightbridge.features.progress import say
+from nightbridge.workers.interface import load_job
+from nightbridge.workers.local import LocalWorker
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,11 @@ from nightbridge.api.runs import run
 from nightbridge.db.record import T, read_run
 from nightbridge.errors import InputError
 from nightbridge.features.progress import say
+from nightbridge.report.formatting import command
 from nightbridge.report.leaderboard import leaderboard_lines
 from nightbridge.report.overview import Overview
 from nightbridge.report.page import write_report
 from nightbridge.report.verdict import verdict_lines
-from nightbridge.report.words import command
 from nightbridge.text import printable
 
 STORE = Path(__file__).parents[1] / "demo_store"

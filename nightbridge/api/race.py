@@ -6,10 +6,10 @@ from typing import Any
 from nightbridge.api.runs import Study, read, run
 from nightbridge.db.record import read_run
 from nightbridge.errors import InputError
-from nightbridge.measures.intervals import mean_of_runs
+from nightbridge.evaluation.intervals import mean_of_runs
 from nightbridge.report.arms import compare
+from nightbridge.report.formatting import points, points_between, table
 from nightbridge.report.overview import Overview
-from nightbridge.report.words import points, points_between, table
 from nightbridge.text import percent
 
 

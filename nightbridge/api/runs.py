@@ -8,12 +8,12 @@ from pathlib import Path
 from time import monotonic
 from typing import Any
 
-from nightbridge.agent.settings import Settings
-from nightbridge.agent.study_file import read_study, settings_of
-from nightbridge.agent.workers.interface import Executor
-from nightbridge.agent.workers.local import LocalExecutor
-from nightbridge.db.folder import RunFolder
+from nightbridge.db.run_folder import RunFolder
 from nightbridge.errors import InputError
+from nightbridge.study.settings import Settings
+from nightbridge.study.study_file import read_study, settings_of
+from nightbridge.workers.interface import Executor
+from nightbridge.workers.local import LocalExecutor
 
 MAX_WORKERS = 1024
 Study = Path | str | Mapping[str, Any]
@@ -88,7 +88,7 @@ def _search(
         raise InputError(f"The number of workers must be from 1 to {MAX_WORKERS}.")
     executor: Executor
     if ray:
-        from nightbridge.agent.workers.cluster import RayExecutor
+        from nightbridge.workers.ray import RayExecutor
 
         executor = RayExecutor(ray, device, workers)
     else:

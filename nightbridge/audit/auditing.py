@@ -4,17 +4,17 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from nightbridge.audit import parts, wording
+from nightbridge.audit import parts, sentences
 from nightbridge.audit.cache import ProbeCache
 from nightbridge.db import schema
-from nightbridge.db.folder import RunFolder
 from nightbridge.db.record import read_run
+from nightbridge.db.run_folder import RunFolder
 from nightbridge.db.writer import write_run
 from nightbridge.errors import InputError
+from nightbridge.features.encoders.settings import check_video_settings, layers_of
 from nightbridge.features.progress import say
-from nightbridge.features.settings import check_video_settings, layers_of
 from nightbridge.model import Model, load_model
-from nightbridge.model import folder as files
+from nightbridge.model import layout as files
 from nightbridge.model.card import write_card
 from nightbridge.model.matching import require_arrays
 
@@ -67,7 +67,7 @@ def audit(
 
     weights = model.description.weights_sha256
     result = files.Audit(
-        sentences=wording.sentences(figures), rows=wording.rows(figures), figures=figures, weights=weights
+        sentences=sentences.sentences(figures), rows=sentences.rows(figures), figures=figures, weights=weights
     )
     try:
         files.write_json(model.path, files.AUDIT, result.model_dump())

@@ -48,7 +48,9 @@ class ProbeCache:
         self._loaded: dict[str, Any] = {}
 
     def encoder(self, *arrays: str) -> Any:
-        from nightbridge.features.encoders import VideoEncoder  # slow to import, and a full cache needs none of it
+        from nightbridge.features.encoders.video import (
+            VideoEncoder,  # slow to import, and a full cache needs none of it
+        )
 
         if arrays[0] not in self._loaded:
             self._loaded[arrays[0]] = VideoEncoder(self._encoders, arrays, self._device)

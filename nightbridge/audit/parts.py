@@ -14,17 +14,17 @@ from nightbridge.audit.cache import PAIR, SCRAMBLED, Arrays, ProbeCache, Source
 from nightbridge.audit.probing import CLIP_MEAN, OUTPUT, POOLED
 from nightbridge.audit.scenes import ARROW, BLOCK, backwards, captions_of, labels_of, probe_scenes, source_of
 from nightbridge.errors import InputError
-from nightbridge.features.decode import BrokenVideo
-from nightbridge.features.folder import find_videos, stamp
+from nightbridge.evaluation.intervals import Tally, interval
+from nightbridge.evaluation.probes import MAX_CLASSES, MAX_TRAINING
+from nightbridge.features.decoding import BrokenVideo
 from nightbridge.features.progress import Progress, say
 from nightbridge.features.samplers import spaced
-from nightbridge.features.splits import MIN_VIDEOS
 from nightbridge.features.store import FRAMES, LABEL, TEXT, Store
-from nightbridge.measures.intervals import Tally, interval
-from nightbridge.measures.probes import MAX_CLASSES, MAX_TRAINING
+from nightbridge.features.video_files import find_videos, stamp
 from nightbridge.model import Model
-from nightbridge.model.folder import Splits, mark
+from nightbridge.model.layout import Splits, mark
 from nightbridge.model.matching import require_finite
+from nightbridge.study.splits import MIN_VIDEOS
 from nightbridge.text import one_line
 
 SCRAMBLED_CLIPS = 12  # a distance needs fewer clips than an accuracy

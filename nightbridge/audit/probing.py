@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from nightbridge.features.splits import make_folds
+from nightbridge.evaluation.intervals import Interval, Tally, interval
+from nightbridge.evaluation.probes import Probe, chance_of, retention
 from nightbridge.features.store import FRAMES, Store
-from nightbridge.measures.intervals import Interval, Tally, interval
-from nightbridge.measures.probes import Probe, chance_of, retention
+from nightbridge.study.splits import make_folds
 
 ORDERED, POOLED, OUTPUT = "ordered tokens", "pooled tokens", "translator"
 PROJECTION, CLIP_MEAN, CLIP_ORDERED = "random projection", "mean CLIP frame", "ordered CLIP frames"

@@ -34,7 +34,7 @@ def audit(
     """Measure how much of direction, speed, event order and the arrow of time the translator keeps."""
     from nightbridge.agent.export import export
     from nightbridge.audit import auditing
-    from nightbridge.report.words import table, wrapped
+    from nightbridge.report.formatting import table, wrapped
 
     with tempfile.TemporaryDirectory() as scratch:
         if (model / "study.db").exists():

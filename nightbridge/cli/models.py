@@ -34,7 +34,7 @@ def export(
 ) -> None:
     """Write a translator as a folder that stands alone: weights, settings and a model card."""
     from nightbridge.agent import export as exporting
-    from nightbridge.model.folder import read_description
+    from nightbridge.model.layout import read_description
 
     found = read_description(exporting.export(run, output, trial=trial, features=features, replace=replace))
     judged = "" if found.origin.verdict else ", not judged"
@@ -77,7 +77,7 @@ def query(
 ) -> None:
     """Find the videos, or the moments, that fit a sentence best."""
     from nightbridge.model import load_model
-    from nightbridge.report.words import table
+    from nightbridge.report.formatting import table
 
     hits = load_model(model, device).query(store, text, top, moments=moments, video=video, chunk_seconds=chunk_seconds)
     rows = [{key: value for key, value in asdict(hit).items() if value is not None} for hit in hits]

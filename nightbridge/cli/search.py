@@ -28,8 +28,8 @@ Features = Annotated[Path | None, Option(metavar="STORE", help="Where the featur
 
 
 def _close(outcome: "Outcome") -> None:
+    from nightbridge.report.formatting import command
     from nightbridge.report.status import closing_lines
-    from nightbridge.report.words import command
 
     if outcome.reason == "disk full":  # even reading the database may need room
         print(
@@ -59,7 +59,7 @@ def init(
     output: Annotated[Path, Option("--output", "-o", help="The study file to write.")] = Path("study.yaml"),
 ) -> None:
     """Write a commented study file that fits a feature store."""
-    from nightbridge.report.words import command
+    from nightbridge.report.formatting import command
 
     path = nightbridge.init(store, output)
     print(printable(f"Wrote {path}. Set its thresholds, then: {command('run', path)}"))

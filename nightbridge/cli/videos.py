@@ -63,7 +63,7 @@ def extract(
         raise InputError(f"--layers takes numbers such as 16,20,24, not {layers!r}.") from None
     spread = None
     if ray:
-        from nightbridge.agent.workers.cluster import extraction_spread
+        from nightbridge.workers.ray import extraction_spread
 
         spread = extraction_spread(ray)
     done = extraction.extract(

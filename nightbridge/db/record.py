@@ -6,14 +6,16 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import msgspec
 from sqlalchemy import ColumnElement, Connection, Executable, Row, Table, func, select
 
 from nightbridge.db import schema
 from nightbridge.db.connection import connect, explained, is_current, migrate
-from nightbridge.db.folder import RunFolder
 from nightbridge.db.rows import FINISHED, Spend, Study, Trial
+from nightbridge.db.run_folder import RunFolder
 from nightbridge.errors import InputError
 from nightbridge.files import inside, sha256
+from nightbridge.study.registration import Registration
 
 T = schema.trials.c
 BEST_FIRST = (T.score.desc(), T.number)
@@ -45,7 +47,11 @@ class Record:
     @cached_property
     def study(self) -> Study:
         columns = [schema.study.c[name] for name in Study.__dataclass_fields__]
-        return Study(*self.fetch(select(*columns))[0])
+        found = self.fetch(select(*columns))[0]._asdict()
+        try:
+            return Study(**found | {"registration": msgspec.convert(found["registration"], Registration)})
+        except msgspec.ValidationError as error:
+            raise InputError(f"{self.folder.database} has a damaged registration: {error}.") from None
 
     def splits(self) -> dict[str, list[str]]:
         return dict(self.fetch(select(schema.study.c.splits))[0].splits)

@@ -3,8 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from nightbridge.measures.judge import meets
-from nightbridge.measures.names import HEADLINE, depends_on_pool
+from nightbridge.evaluation.judge import meets
+from nightbridge.evaluation.metrics import HEADLINE, depends_on_pool
+from nightbridge.study.registration import Registration
 
 FINISHED = ("complete", "pruned", "failed")
 
@@ -32,7 +33,7 @@ class Trial:
 @dataclass(frozen=True)
 class Study:
     created_at: str
-    registration: dict[str, Any]  # what cannot change: task, objective, thresholds, inputs, seed, fingerprints
+    registration: Registration  # what cannot change: task, objective, thresholds, inputs, seed, fingerprints
     facts: dict[str, Any]  # about the data: pool sizes, array shapes, chance, encoders, notes
     settings: dict[str, Any]  # the study file as last given
     reference_scores: dict[str, dict[str, float | None]]  # untrained systems on validation
@@ -40,17 +41,17 @@ class Study:
 
     @property
     def objective(self) -> str:
-        return str(self.registration["objective"])
+        return self.registration.objective
 
     @property
     def thresholds(self) -> dict[str, float]:
-        return dict(self.registration["thresholds"])
+        return dict(self.registration.thresholds)
 
     @property
     def headline(self) -> list[str]:
         """The measures that a table shows, the objective first."""
-        kept = [f"retention_{label}" for label in self.registration["labels"]]
-        return list(dict.fromkeys([self.objective, *HEADLINE[self.registration["task"]], *self.thresholds, *kept]))
+        kept = [f"retention_{label}" for label in self.registration.labels]
+        return list(dict.fromkeys([self.objective, *HEADLINE[self.registration.task], *self.thresholds, *kept]))
 
     @property
     def pool_note(self) -> str | None:

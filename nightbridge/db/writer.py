@@ -6,14 +6,15 @@ from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from typing import Any
 
+import msgspec
 from sqlalchemy import ColumnElement, Table, delete, update
 from sqlalchemy.dialects.sqlite import insert
 
 from nightbridge.db import schema
 from nightbridge.db.connection import connect, driver, explained, is_current, migrate
-from nightbridge.db.folder import RunFolder
 from nightbridge.db.record import Record
 from nightbridge.db.rows import Trial
+from nightbridge.db.run_folder import RunFolder
 
 _NEW_TRIAL = insert(schema.trials)
 _INSERT_TRIAL = _NEW_TRIAL.on_conflict_do_update(index_elements=["number"], set_=dict(_NEW_TRIAL.excluded))
@@ -53,7 +54,7 @@ def create_database(folder: RunFolder, **study: Any) -> None:
         leftover.unlink()
     with explained(draft), connect(draft, write=True) as connection:
         migrate(connection)
-        Writer(folder, connection).add(schema.study, created_at=now(), **study)
+        Writer(folder, connection).add(schema.study, created_at=now(), **msgspec.to_builtins(study))
         driver(connection).execute("PRAGMA journal_mode = delete")
     draft.replace(folder.database)
 

@@ -8,21 +8,20 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from nightbridge.errors import InputError
-from nightbridge.features.folder import find_videos, match_ids, stamp, without_extension
+from nightbridge.features.captions.annotations import SOURCE, Annotations, read_annotations
+from nightbridge.features.encoders.settings import layers_of, resolve
 from nightbridge.features.progress import Progress, say
-from nightbridge.features.protocols import SOURCE, Annotations, read_annotations
 from nightbridge.features.samplers import NEEDS_CLIP
-from nightbridge.features.settings import layers_of, resolve
 from nightbridge.features.tables import read_table, table_bytes
+from nightbridge.features.video_files import find_videos, match_ids, stamp, without_extension
 from nightbridge.features.writer import StoreWriter, open_writer
 from nightbridge.files import write_atomically
 from nightbridge.text import duration
 
 if TYPE_CHECKING:
-    from nightbridge.features.clip import Clip
-    from nightbridge.features.service import VideoService
+    from nightbridge.features.encoders.clip import Clip
 
-# spread(settings, jobs) answers each job (id, arguments) with (id, VideoService(settings).encode(**arguments)), in
+# spread(settings, jobs) answers each job (id, arguments) with (id, EncodingPipeline(settings).encode(**arguments)), in
 # any order. A job holds a file's content and is read when it is taken, so take only as many as can be worked on.
 Job = tuple[str, dict[str, Any]]
 Spread = Callable[[dict[str, Any], Iterator[Job]], Iterable[Job]]
@@ -73,13 +72,13 @@ def extract(
         skipped = {id: NO_FILE for id in described.index if id not in files and id not in store.videos.index}
         skipped |= {id: "the file cannot be opened" for id in wanted if not stamps[id]}
 
-        from nightbridge.features.precision import Arithmetic
-        from nightbridge.features.service import VideoService
+        from nightbridge.features.encoders.pipeline import EncodingPipeline
+        from nightbridge.features.precision import Precision
 
-        store.settings = resolve(asked, store.settings, Arithmetic.of(device, precision).device.type == "cpu")
+        store.settings = resolve(asked, store.settings, Precision.of(device, precision).device.type == "cpu")
         if store.settings["vjepa2"].get("sampler", "uniform") != "uniform" and (given.rows["start"] != "").any():
             raise InputError("Captions with a start and an end need evenly spaced frames. Use the sampler `uniform`.")
-        service = VideoService(store.settings, device, precision)
+        service = EncodingPipeline(store.settings, device, precision)
         todo = {id: files[id] for id in wanted if id not in skipped and not store.has_pending(id, stamps[id])}
         results = _results(service, store.settings, todo, given.until, spread)
         progress = Progress(len(todo), "videos")
@@ -138,7 +137,11 @@ def _wanted(stamps: Mapping[str, str], store: StoreWriter, replace_changed: bool
 
 
 def _results(
-    service: "VideoService", settings: dict[str, Any], todo: dict[str, Path], until: float | None, spread: Spread | None
+    service: "EncodingPipeline",
+    settings: dict[str, Any],
+    todo: dict[str, Path],
+    until: float | None,
+    spread: Spread | None,
 ) -> Iterable[Job]:
     if not todo:
         return ()

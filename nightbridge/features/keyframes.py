@@ -11,9 +11,9 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageOps
 
 from nightbridge.errors import InputError
-from nightbridge.features.decode import BrokenVideo, Choice, Video
+from nightbridge.features.decoding import BrokenVideo, Choice, Video
+from nightbridge.features.encoders.settings import CLIP
 from nightbridge.features.samplers import NEEDS_CLIP, check_sampler, pick, spaced
-from nightbridge.features.settings import CLIP
 from nightbridge.files import write_atomically
 
 Embed = Callable[[Iterator[Image.Image]], Iterable[np.ndarray]]
@@ -114,10 +114,10 @@ def sample_keyframes(
     try:
         source = Video(Path(video))
         if sampler in NEEDS_CLIP and embed is None:
-            from nightbridge.features.clip import Clip
-            from nightbridge.features.precision import Arithmetic
+            from nightbridge.features.encoders.clip import Clip
+            from nightbridge.features.precision import Precision
 
-            embed = Clip(clip, Arithmetic.of(device)).encode_images
+            embed = Clip(clip, Precision.of(device)).encode_images
         choose = Sampler(sampler, seed, coarse, embed).keys(source, frames)
         if images and len(choose()) > MAX_IMAGES:
             raise InputError(f"{len(choose())} images are too many to hold; the limit is {MAX_IMAGES}. Ask for fewer.")

@@ -7,8 +7,8 @@ from functools import cache
 import numpy as np
 
 from nightbridge.errors import InputError
+from nightbridge.features.chunking import DIDEMO, Chunking, overlap
 from nightbridge.features.store import Store
-from nightbridge.measures.moments import DIDEMO, Chunking, overlap
 
 
 @dataclass(frozen=True)

@@ -10,14 +10,14 @@ PRECISIONS = ("auto", "float32", "bfloat16")
 
 
 @dataclass(frozen=True)
-class Arithmetic:
+class Precision:
     """A device, and whether matrix products may be reduced to bfloat16 on it."""
 
     device: torch.device
     reduced: bool
 
     @classmethod
-    def of(cls, device: str = "auto", precision: str = "auto") -> "Arithmetic":
+    def of(cls, device: str = "auto", precision: str = "auto") -> "Precision":
         """`auto` takes bfloat16 only where the hardware has it, since emulating it is slower than float32."""
         if precision not in PRECISIONS:
             raise InputError(f"There is no precision named {precision!r}. Choose from {', '.join(PRECISIONS)}.")

@@ -18,7 +18,7 @@ import pandas as pd
 from filelock import FileLock, Timeout
 
 from nightbridge.errors import InputError
-from nightbridge.features.protocols import CAPTION_COLUMNS
+from nightbridge.features.captions.annotations import CAPTION_COLUMNS
 from nightbridge.features.store import PENDING, TEXT, open_store, read_json
 from nightbridge.features.tables import read_table, table_bytes
 from nightbridge.files import sha256, write_atomically

@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from nightbridge.evaluation.judge import judge
 from nightbridge.files import inside, write_atomically
-from nightbridge.measures.judge import judge
-from nightbridge.model import folder as files
-from nightbridge.model.folder import Description, Estimate, Origin
+from nightbridge.model import layout as files
+from nightbridge.model.layout import Description, Estimate, Origin
 from nightbridge.model.matching import flat_settings
 from nightbridge.search_space.parameter import spelled
 from nightbridge.text import one_line, percent

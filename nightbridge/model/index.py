@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from nightbridge.features.chunking import overlap
 from nightbridge.files import write_atomically
-from nightbridge.measures.moments import overlap
 
 SAME_MOMENT = 0.5  # a span that overlaps a better one by more than this is not listed
 

@@ -10,20 +10,20 @@ import numpy as np
 import torch
 from safetensors import SafetensorError
 
+from nightbridge.devices import open_device
 from nightbridge.errors import InputError
+from nightbridge.evaluation.tasks.moments import spans_of
+from nightbridge.features.chunking import Chunking
 from nightbridge.features.moments import candidates_of
 from nightbridge.features.progress import say
 from nightbridge.features.store import Store, open_store
-from nightbridge.measures.moments import Chunking
-from nightbridge.model import folder as files
+from nightbridge.model import layout as files
 from nightbridge.model.index import Hit, Index
 from nightbridge.model.matching import require_arrays, require_finite, require_no_local_paths, require_same_encoders
 from nightbridge.search_space.cost import memory
 from nightbridge.search_space.space import Space
 from nightbridge.text import one_line, printable
-from nightbridge.trials.clips import Clips
-from nightbridge.trials.devices import open_device
-from nightbridge.trials.tasks.moments import spans_of
+from nightbridge.trials.feature_cache import FeatureCache
 from nightbridge.trials.translator import arrays_read, load_translator
 
 MAX_QUERY_CHARACTERS = 10_000
@@ -78,7 +78,7 @@ class Model:
 
     def translate(self, store: Store, chunking: Chunking | None = None) -> Index:
         """`embed` without its checks of the store."""
-        clips, ids, seconds = Clips(store, self.device), store.videos["video_id"].to_numpy(str), None
+        clips, ids, seconds = FeatureCache(store, self.device), store.videos["video_id"].to_numpy(str), None
         spans = clips.whole(np.arange(len(ids)))
         if chunking:
             candidates = candidates_of(store, chunking)
@@ -146,10 +146,10 @@ class Model:
     @cached_property
     def _clip(self) -> Any:
         settings = self.trusted_encoders()["clip"]
-        from nightbridge.features.clip import Clip  # slow to import, and `embed` needs none of it
-        from nightbridge.features.precision import Arithmetic
+        from nightbridge.features.encoders.clip import Clip  # slow to import, and `embed` needs none of it
+        from nightbridge.features.precision import Precision
 
-        return Clip(settings, Arithmetic(self.device, reduced=False))
+        return Clip(settings, Precision(self.device, reduced=False))
 
 
 def _queries(texts: Sequence[str]) -> list[str]:

@@ -10,9 +10,9 @@ from typing import Any
 from nightbridge.db import schema
 from nightbridge.db.record import T
 from nightbridge.db.rows import FINISHED, Trial
-from nightbridge.measures.importance import rank_correlation
+from nightbridge.evaluation.importance import rank_correlation
+from nightbridge.report.formatting import counted, dollars, points, table, wrapped
 from nightbridge.report.overview import Overview
-from nightbridge.report.words import counted, dollars, points, table, wrapped
 from nightbridge.text import duration, percent
 
 ARMS = ("baseline", "agent", "random")

@@ -12,10 +12,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from nightbridge.db.rows import Trial
-from nightbridge.measures.names import RETENTION
+from nightbridge.evaluation.metrics import RETENTION
 from nightbridge.report.arms import best_of, by_arm, forecasts
+from nightbridge.report.formatting import amount, points
 from nightbridge.report.overview import Overview
-from nightbridge.report.words import amount, points
 from nightbridge.text import one_line
 
 INK, GREY = "#1c2430", "#667085"

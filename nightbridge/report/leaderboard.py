@@ -8,10 +8,10 @@ from pathlib import Path
 
 from nightbridge.db.record import read_run
 from nightbridge.db.rows import Trial
-from nightbridge.measures.names import RETENTION
+from nightbridge.evaluation.metrics import RETENTION
+from nightbridge.report.formatting import grid, number, wrapped
 from nightbridge.report.overview import Overview, with_companions
 from nightbridge.report.table import Selection, as_csv, entry, measure_names, select_trials, sort_key, status_of
-from nightbridge.report.words import grid, number, wrapped
 from nightbridge.text import duration
 
 FOLLOW_SECONDS = 2

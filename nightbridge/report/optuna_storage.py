@@ -19,9 +19,9 @@ from nightbridge.db.record import read_run
 from nightbridge.db.rows import Trial
 from nightbridge.errors import InputError
 from nightbridge.files import write_atomically
-from nightbridge.report.board import curves_of
 from nightbridge.report.output import writing
 from nightbridge.report.overview import Overview
+from nightbridge.report.page_rows import curves_of
 from nightbridge.report.trial import reasoning
 from nightbridge.search_space.distributions import distribution
 from nightbridge.search_space.shape import DataShape

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from nightbridge.db.folder import RunFolder
+from nightbridge.db.run_folder import RunFolder
 from nightbridge.errors import InputError
 from nightbridge.files import inside
 

@@ -10,8 +10,7 @@ from sqlalchemy import ColumnElement, Row, func, select
 from nightbridge.db import schema
 from nightbridge.db.record import Record, T
 from nightbridge.db.rows import FINISHED, Trial
-from nightbridge.report.verdict import verdict_of
-from nightbridge.report.words import (
+from nightbridge.report.formatting import (
     amount,
     command,
     counted,
@@ -23,6 +22,7 @@ from nightbridge.report.words import (
     translator_share,
     with_interval,
 )
+from nightbridge.report.verdict import verdict_of
 from nightbridge.text import duration, one_line
 
 STOPS = {
@@ -195,7 +195,7 @@ class Overview:
 
     def pool(self) -> str:
         videos, queries = self.study.facts["videos"]["val"], self.study.facts["shape"]["queries"]
-        if self.study.registration["task"] == "moments":
+        if self.study.registration.task == "moments":
             return f"{queries:,} sentences, each against the spans of its own video ({videos:,} videos)"
         return f"{queries:,} captions and {videos:,} videos"
 

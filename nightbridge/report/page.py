@@ -13,13 +13,13 @@ from markupsafe import Markup
 
 from nightbridge.db.record import read_run
 from nightbridge.db.rows import Trial
+from nightbridge.evaluation.importance import importance
 from nightbridge.files import write_atomically
-from nightbridge.measures.importance import importance
-from nightbridge.report import arms, verdict, words
-from nightbridge.report.board import board_data
+from nightbridge.report import arms, formatting, verdict
 from nightbridge.report.charts import draw_charts
 from nightbridge.report.output import writing
 from nightbridge.report.overview import Overview, untrained
+from nightbridge.report.page_rows import board_data
 from nightbridge.report.table import Selection, select_trials
 from nightbridge.search_space.declaration import PARAMETERS
 from nightbridge.search_space.parameter import spelled
@@ -58,7 +58,7 @@ def render_page(view: Overview) -> str:
         lstrip_blocks=True,
     )
     pages.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    pages.globals |= {"words": words, "arms": arms, "verdict": verdict, "summary": summary, "untrained": untrained}
+    pages.globals |= {"words": formatting, "arms": arms, "verdict": verdict, "summary": summary, "untrained": untrained}
     pages.filters |= {"percent": percent, "duration": duration, "spelled": spelled}
     return pages.get_template("page.html").render(
         view=view,

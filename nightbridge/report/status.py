@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from nightbridge.db.record import read_run
+from nightbridge.report.formatting import wrapped
 from nightbridge.report.overview import Overview, model_name, untrained
 from nightbridge.report.table import entry
 from nightbridge.report.verdict import verdict_of
-from nightbridge.report.words import wrapped
 from nightbridge.text import one_line
 
 LABEL_WIDTH = 12

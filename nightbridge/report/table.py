@@ -15,7 +15,7 @@ from sqlalchemy import ColumnElement, case, func, or_, select
 from nightbridge.db.record import BEST_FIRST, T, read_run
 from nightbridge.db.rows import FINISHED, Trial
 from nightbridge.errors import InputError
-from nightbridge.measures.names import is_fraction
+from nightbridge.evaluation.metrics import is_fraction
 from nightbridge.report.overview import Overview
 from nightbridge.text import one_line, spreadsheet_cell
 

@@ -5,10 +5,10 @@ from typing import Any
 from sqlalchemy import Row
 
 from nightbridge.db.rows import Trial
-from nightbridge.measures.names import CUTOFFS, DIRECTIONS, POOLED
+from nightbridge.evaluation.metrics import CUTOFFS, DIRECTIONS, POOLED
+from nightbridge.report.formatting import amount, number, table, wrapped
 from nightbridge.report.overview import Overview, model_name, untrained
 from nightbridge.report.table import entry, status_of
-from nightbridge.report.words import amount, number, table, wrapped
 from nightbridge.search_space.space import summary
 from nightbridge.text import duration, one_line
 

@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from nightbridge.measures.judge import Verdict, judge
-from nightbridge.measures.names import depends_on_pool
-from nightbridge.report.words import (
+from nightbridge.evaluation.judge import Verdict, judge
+from nightbridge.evaluation.metrics import depends_on_pool
+from nightbridge.report.formatting import (
     amount,
     listed,
     number,

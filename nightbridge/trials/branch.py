@@ -9,8 +9,8 @@ from torch import Tensor, nn
 
 from nightbridge.search_space.cost import MAX_LANDMARKS, reads_tokens
 from nightbridge.trials import closed_forms
-from nightbridge.trials.clips import Clips, spread
 from nightbridge.trials.examples import Examples
+from nightbridge.trials.feature_cache import FeatureCache, spread
 from nightbridge.trials.networks import NETWORKS
 from nightbridge.trials.reader import Reader, View
 
@@ -38,7 +38,7 @@ class Branch(nn.Module):
         self.network = kind(config, steps, inputs) if kind else None
         self.projection = nn.Linear(self.network.width, outputs) if self.network else None
 
-    def reader(self, clips: Clips) -> Reader:
+    def reader(self, clips: FeatureCache) -> Reader:
         config = self.config
         sampling = config.get("sampler", "all"), config.get("tokens", 0)
         return Reader(clips, self.variant, *sampling, tokens=reads_tokens(config), whole=config.get("context", False))

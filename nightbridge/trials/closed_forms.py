@@ -8,8 +8,8 @@ from torch import Tensor
 
 from nightbridge.features.samplers import spaced
 from nightbridge.features.store import FRAMES
-from nightbridge.trials.clips import blocks, spread
 from nightbridge.trials.examples import Examples, eigen
+from nightbridge.trials.feature_cache import blocks, spread
 
 MAX_STEPS = 16_384  # time steps whose scatter is taken
 _KERNEL_JITTER = 1e-4

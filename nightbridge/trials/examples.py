@@ -12,7 +12,7 @@ from torch import Tensor
 
 from nightbridge.features.store import FRAMES, TEXT
 from nightbridge.search_space.cost import MAX_BANK
-from nightbridge.trials.clips import Clips, Spans, blocks, spread
+from nightbridge.trials.feature_cache import FeatureCache, Spans, blocks, spread
 from nightbridge.trials.reader import Reader
 
 MAX_SCATTER_CAPTIONS = 40_000
@@ -23,7 +23,9 @@ _SAME_EMBEDDING = 0.999
 class Examples:
     """`captions` are positions in the store, ordered by `owner`, the example that each describes."""
 
-    def __init__(self, clips: Clips, key: Hashable, spans: Spans, captions: np.ndarray, owner: np.ndarray) -> None:
+    def __init__(
+        self, clips: FeatureCache, key: Hashable, spans: Spans, captions: np.ndarray, owner: np.ndarray
+    ) -> None:
         self.clips, self.key, self.spans = clips, key, spans
         self.captions = torch.tensor(captions, device=clips.device)
         self.owner = torch.tensor(owner, device=clips.device)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from nightbridge.trials.clips import Clips, Spans, blocks
+from nightbridge.trials.feature_cache import FeatureCache, Spans, blocks
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class View:
 class Reader:
     def __init__(
         self,
-        clips: Clips,
+        clips: FeatureCache,
         variant: str,
         sampler: str = "all",
         count: int = 0,

@@ -8,10 +8,10 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.optim.adamw import adamw  # the classes would import torch's compiler, which takes longer than most trials
 
-from nightbridge.features.precision import Arithmetic
+from nightbridge.features.precision import Precision
 from nightbridge.search_space.cost import steps_per_epoch
-from nightbridge.trials.clips import Spans
 from nightbridge.trials.examples import Examples
+from nightbridge.trials.feature_cache import Spans
 from nightbridge.trials.losses import Pairs, is_contrastive, loss_of
 from nightbridge.trials.translator import Translator, named
 
@@ -34,7 +34,7 @@ class Stepper:
         self._centre = targets.mean(0) * self.config["centre"]
         self._single = self.config["target"] == "single"
         self._targets = None if self._single else self._prepared(targets)
-        self._bf16 = Arithmetic.of(str(self.device)).reduced  # for products; weights, losses and scores stay float32
+        self._bf16 = Precision.of(str(self.device)).reduced  # for products; weights, losses and scores stay float32
         self._graph: _Graph | None = _Graph(self._step) if self.device.type == "cuda" else None
 
     def _prepared(self, targets: Tensor) -> Tensor:

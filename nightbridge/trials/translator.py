@@ -12,8 +12,8 @@ from nightbridge.features.store import FRAMES
 from nightbridge.search_space.cost import MAX_RIVALS, reads_tokens
 from nightbridge.search_space.shape import arrays_of
 from nightbridge.trials.branch import Branch, ClipBranch
-from nightbridge.trials.clips import Clips, Spans, blocks, spread
 from nightbridge.trials.examples import Examples
+from nightbridge.trials.feature_cache import FeatureCache, Spans, blocks, spread
 
 _BALANCING_ROUNDS = 3
 
@@ -38,7 +38,7 @@ class Translator(nn.Module):
     bank: Tensor  # training captions; or their mean alone, which centres the queries
     bank_offsets: Tensor  # each one's logarithmic weight
 
-    def __init__(self, config: Mapping[str, Any], clips: Clips, outputs: int) -> None:
+    def __init__(self, config: Mapping[str, Any], clips: FeatureCache, outputs: int) -> None:
         super().__init__()
         self.config, self.clips = config, clips
         kinds = [(ClipBranch if config["family"] == "clip" else Branch, config["variant"])]
@@ -121,7 +121,7 @@ def to_bytes(tensors: Mapping[str, Tensor], notes: dict[str, str] | None = None)
     return safetensors.torch.save({name: value.detach().cpu().contiguous() for name, value in tensors.items()}, notes)
 
 
-def load_translator(config: Mapping[str, Any], clips: Clips, outputs: int, weights: bytes) -> Translator:
+def load_translator(config: Mapping[str, Any], clips: FeatureCache, outputs: int, weights: bytes) -> Translator:
     translator = Translator(config, clips, outputs)
     translator.restore(safetensors.torch.load(weights))
     return translator

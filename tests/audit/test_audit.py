@@ -14,7 +14,7 @@ from nightbridge.audit import audit
 from nightbridge.audit.cache import PAIR, SCRAMBLED, ProbeCache, frame_order
 from nightbridge.audit.probing import cross_validation
 from nightbridge.audit.scenes import backwards, probe_scenes, source_of
-from nightbridge.db.folder import RunFolder
+from nightbridge.db.run_folder import RunFolder
 from nightbridge.features.shapes import COLOURS, DIRECTIONS, describe, make_scenes, render
 from tests.features.conftest import tiny  # noqa: F401
 from tests.features.videos import write_video

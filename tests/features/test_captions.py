@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nightbridge.errors import InputError
-from nightbridge.features.captions import clean
-from nightbridge.features.folder import match_ids
-from nightbridge.features.protocols import read_annotations
+from nightbridge.features.captions.annotations import read_annotations
+from nightbridge.features.captions.readers import clean
 from nightbridge.features.tables import numbers, read_table, table_bytes
+from nightbridge.features.video_files import match_ids
 
 PAIRS = [["007", "a spy, running"], ["NA", "crème brûlée"], ["NA", "null"]]
 RECORDS = [{"video_id": id, "caption": caption} for id, caption in PAIRS]

@@ -10,15 +10,15 @@ from transformers import VJEPA2Model
 
 from nightbridge.api.demo import STORE
 from nightbridge.errors import InputError
-from nightbridge.features.clip import Clip
-from nightbridge.features.encoders import VideoEncoder, encode_text
-from nightbridge.features.precision import Arithmetic
+from nightbridge.features.encoders.clip import Clip
+from nightbridge.features.encoders.video import VideoEncoder, encode_text
+from nightbridge.features.encoders.vjepa import DEVIATION, MEAN, Vjepa
+from nightbridge.features.precision import Precision
 from nightbridge.features.shapes import describe, make_scenes, render
 from nightbridge.features.store import open_store
-from nightbridge.features.vjepa import DEVIATION, MEAN, Vjepa
 from tests.tools import nightbridge
 
-FLOAT32 = Arithmetic.of("cpu", "float32")
+FLOAT32 = Precision.of("cpu", "float32")
 
 
 def test_layers_equal_the_models_own_call(tiny):

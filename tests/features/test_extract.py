@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 from nightbridge.errors import InputError
-from nightbridge.features.decode import Video
-from nightbridge.features.encoders import VideoEncoder, encode_text
+from nightbridge.features.decoding import Video
+from nightbridge.features.encoders.pipeline import EncodingPipeline
+from nightbridge.features.encoders.video import VideoEncoder, encode_text
 from nightbridge.features.extract import extract
-from nightbridge.features.service import VideoService
 from nightbridge.features.shapes import make_scenes, render
 from nightbridge.features.store import open_store
 from nightbridge.features.writer import open_writer
@@ -191,7 +191,7 @@ def test_a_stop_while_files_are_moved_in_is_never_read_as_a_store(folder, tiny, 
 @pytest.mark.parametrize("sampler", ["uniform", "random", "motion", "clip4video", "representative"])
 def test_files_remote_services_and_frames_in_memory_agree(folder, tiny, sampler):
     def spread(settings, jobs):
-        service = VideoService(json.loads(json.dumps(settings)), "cpu", "float32")
+        service = EncodingPipeline(json.loads(json.dumps(settings)), "cpu", "float32")
         return [(id, service.encode(**arguments)) for id, arguments in jobs][::-1]
 
     (folder / "videos" / "broken.mp4").write_bytes(b"\0" * 99)
@@ -227,7 +227,7 @@ def test_didemo_moments_cover_the_first_thirty_seconds(tmp_path, tiny):
 def test_frames_are_shrunk_as_they_are_decoded_and_few_videos_are_read_ahead(folder, tiny):
     extract(folder / "videos", folder / "s", **tiny)
     store = open_store(folder / "s", need_captions=False)
-    service, taken = VideoService(store.encoders | {"arrays": list(store.arrays)}, "cpu"), []
+    service, taken = EncodingPipeline(store.encoders | {"arrays": list(store.arrays)}, "cpu"), []
     large = write_video(folder / "large.mkv", numbered(6, width=640, height=480))
     prepared = service.encoder.prepare(Video(large))
     assert {frame.size for frame in prepared.crops} == {frame.numel() for frame in prepared.pixels} == {32 * 32 * 3}

@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 from nightbridge.errors import InputError
-from nightbridge.features.decode import Video
+from nightbridge.features.decoding import Video
 from nightbridge.features.keyframes import Sampler, sample_keyframes
 from tests.features.videos import number_of, numbered, write_video
 from tests.tools import nightbridge

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from nightbridge.agent.llm import advisor
+from nightbridge.agent.proposers import llm as advisor
 from tests.llm.runs import KEY, Study
 from tests.llm_server import FAULTS, at_random, batch, error, proposal, random_batch, said, serving
 from tests.tools import nightbridge, started, wait_for
@@ -54,7 +54,7 @@ def night(store, tmp_path_factory):
         patch.setenv("MY_KEY", KEY)
         patch.setattr(advisor, "FIRST_WAIT", 0.001)
         patch.setattr(advisor, "LONGEST_WAIT", 0.001)
-        patch.setattr(advisor.Advisor, "owed", lambda self: 1)  # or a fast machine ends the search during one fault
+        patch.setattr(advisor.LLMProposer, "owed", lambda self: 1)  # or a fast machine ends the search during one fault
         llm = {"api_key_env": "MY_KEY", "timeout": 1.5, "share": 1, "batch": 1, "max_tokens": 10**8}
         study.output = study.search(server.url, 100, {"baseline_share": 0}, **llm)
     assert not steps

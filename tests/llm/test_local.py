@@ -15,7 +15,7 @@ from tests.tools import has_ended, nightbridge, sql, started, wait_for, workers_
 
 def engines(process):
     with suppress(psutil.NoSuchProcess):  # one that is just ending
-        return [child for child in workers_of(process) if "nightbridge.agent.llm.engine" in child.cmdline()]
+        return [child for child in workers_of(process) if "nightbridge.llm.backends.generation" in child.cmdline()]
     return []
 
 

@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nightbridge.agent.llm.allowance import Allowance
-from nightbridge.agent.settings import LLM
 from nightbridge.db.rows import Spend
+from nightbridge.llm.budget import CallBudget
+from nightbridge.study.llm_settings import LLM
 from tests.llm_server import FAULTS, at_random, batch, proposal, replying, serving
 from tests.tools import sql, started, wait_for
 
@@ -65,7 +65,7 @@ def test_a_stored_reply_is_never_paid_for_twice(study):
 @given(st.integers(5_000, 200_000), st.floats(0.05, 5), st.randoms(use_true_random=False))
 def test_pacing_never_passes_a_cap_and_keeps_a_call_for_the_last_tenth(tokens, usd, rng):
     settings = LLM(model="any", max_tokens=tokens, max_usd=usd, price={"prompt": 5, "reply": 20})
-    allowance, worst, times = Allowance(settings, Spend(0, 0, 0.0)), (1500, 500), [0]
+    allowance, worst, times = CallBudget(settings, Spend(0, 0, 0.0)), (1500, 500), [0]
     while (due := allowance.due_at(*worst, first=len(times) == 1)) <= 1:
         used, spent = [rng.randint(most // 3, most) for most in worst], allowance.spent
         allowance.spent = Spend(spent.calls + 1, spent.tokens + sum(used), spent.usd + allowance.usd(*used))

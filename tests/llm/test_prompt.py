@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 
-from nightbridge.agent.llm.exchange import estimate_tokens
-from nightbridge.agent.llm.prompt import Prompter
-from nightbridge.agent.llm.sizes import LOCAL_PROMPT, SERVER_PROMPT
-from nightbridge.agent.settings import LLM
 from nightbridge.db.record import read_run
+from nightbridge.llm.backends.interface import estimate_tokens
+from nightbridge.llm.prompts.writer import Prompter
+from nightbridge.llm.sizes import LOCAL_PROMPT, SERVER_PROMPT
 from nightbridge.search_space.space import Space
+from nightbridge.study.llm_settings import LLM
 from tests.report.runs import SHAPE, make_run
 
 SPACE = Space(SHAPE)

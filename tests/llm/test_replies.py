@@ -5,7 +5,7 @@ import json
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nightbridge.agent.llm.replies import Reader
+from nightbridge.llm.parser import Reader
 from nightbridge.search_space.space import Space, key_of
 from tests.llm_server import batch, proposal
 from tests.report.runs import SHAPE

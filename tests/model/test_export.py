@@ -4,7 +4,7 @@ import shutil
 import numpy as np
 import pytest
 
-from nightbridge.db.folder import RunFolder
+from nightbridge.db.run_folder import RunFolder
 from nightbridge.search_space.declaration import FAMILIES
 from tests.model.conftest import recall
 from tests.tools import nightbridge, sql, trials_of

@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nightbridge import InputError, load_model
+from nightbridge.features.chunking import Chunking, overlap
 from nightbridge.features.store import open_store
-from nightbridge.measures.moments import Chunking, overlap
 from nightbridge.model import Index
 from tests.model.conftest import search
 from tests.tools import nightbridge, trials_of

@@ -9,13 +9,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nightbridge.errors import InputError
+from nightbridge.evaluation.metrics import MOMENT_MEASURES
+from nightbridge.evaluation.moments import score_moments
+from nightbridge.evaluation.tasks.moments import MomentTask
+from nightbridge.features.captions.annotations import read_annotations
+from nightbridge.features.chunking import DIDEMO, Chunking
 from nightbridge.features.moments import answers_of, candidates_of, describe_chunks
-from nightbridge.features.protocols import read_annotations
 from nightbridge.features.store import TEXT, Store
-from nightbridge.measures.moments import DIDEMO, Chunking, score_moments
-from nightbridge.measures.names import MOMENT_MEASURES
-from nightbridge.trials.clips import Clips
-from nightbridge.trials.tasks.moments import MomentTask
+from nightbridge.trials.feature_cache import FeatureCache
 
 SPANS = DIDEMO.spans(30)
 
@@ -33,7 +34,7 @@ def test_the_frequency_prior_has_didemos_known_scores(data):
     split, rows = given.videos()["split"], given.captions
     times = (rows[name].to_numpy(float) for name in ("start", "end"))
     store = store_of([30.0] * len(split), split.index.get_indexer(rows["video_id"]), *times, rows["query_id"].tolist())
-    task = MomentTask(Clips(store, torch.device("cpu")), DIDEMO)
+    task = MomentTask(FeatureCache(store, torch.device("cpu")), DIDEMO)
     pool = task.pool(np.flatnonzero(split == "test"))
     prior = task.priors(task.examples(np.flatnonzero(split == "val")), pool)["frequency prior"]
     tallies, _ = pool.measure(torch.zeros(len(prior), 1), prior)
@@ -107,7 +108,7 @@ def test_candidates_cover_the_video_and_each_counts_as_itself(seconds, chunk, lo
 )
 def test_unusable_times_are_refused(seconds, start, end, message):
     with pytest.raises(InputError, match=message):
-        MomentTask(Clips(store_of([seconds], [0], start, end), torch.device("cpu")), Chunking())
+        MomentTask(FeatureCache(store_of([seconds], [0], start, end), torch.device("cpu")), Chunking())
 
 
 def test_coarse_time_steps_and_other_spans_than_didemos_are_noted():

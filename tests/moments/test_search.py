@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.moments import NOTE, join
-from nightbridge.features.decode import Video
+from nightbridge.features.decoding import Video
 from nightbridge.features.store import open_store
 from tests.features.videos import write_video
 from tests.tools import nightbridge, trials_of, write_study

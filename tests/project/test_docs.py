@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import nightbridge as api
-from nightbridge.agent.settings import Settings
+from nightbridge.study.settings import Settings
 from tests.tools import nightbridge
 
 ROOT = Path(__file__).parents[2]

@@ -5,14 +5,14 @@ from dataclasses import asdict
 
 import numpy as np
 
-from nightbridge.agent.settings import Settings
 from nightbridge.db import schema
-from nightbridge.db.folder import RunFolder
 from nightbridge.db.rows import Trial
+from nightbridge.db.run_folder import RunFolder
 from nightbridge.db.writer import create_database, now, write_run
-from nightbridge.measures.names import DIRECTIONS, objectives
+from nightbridge.evaluation.metrics import DIRECTIONS, objectives
 from nightbridge.search_space.shape import DataShape
 from nightbridge.search_space.space import Space
+from nightbridge.study.settings import Settings
 from tests.tools import nightbridge
 
 VARIANTS = {f"vjepa2_layer{layer}": [8, 1024] for layer in (16, 20, 24)}

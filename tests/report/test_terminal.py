@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from nightbridge.db import schema
 from nightbridge.db.record import T
 from nightbridge.db.rows import Trial
+from nightbridge.report.formatting import grid, screen_width
 from nightbridge.report.table import trials_frame
 from nightbridge.report.verdict import verdict_lines
-from nightbridge.report.words import grid, screen_width
 from tests.report.runs import call, judge_winner, make_run, prose, writing
 from tests.tools import nightbridge
 

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from nightbridge.agent.confirmation import rank
-from nightbridge.agent.proposers import RandomProposer, TPEProposer
+from nightbridge.agent.proposers.tpe import RandomProposer, TPEProposer
 from nightbridge.agent.pruning import Pruner
 from nightbridge.db.rows import Trial
-from nightbridge.measures.intervals import Tally, interval
+from nightbridge.evaluation.intervals import Tally, interval
 from nightbridge.search_space import cost
 from nightbridge.search_space.shape import DataShape
 from nightbridge.search_space.space import Space, key_of
@@ -95,7 +95,7 @@ def simulate(rng, configurations=200, finalists=8):
 
 
 def test_confirmation_finds_the_truly_best_more_often_and_intervals_cover(monkeypatch):
-    monkeypatch.setattr("nightbridge.measures.intervals.RESAMPLES", 400)
+    monkeypatch.setattr("nightbridge.evaluation.intervals.RESAMPLES", 400)
     rng = np.random.default_rng(0)
     top, confirmed, covered = np.mean([simulate(rng) for _ in range(200)], 0)
     print(f"truly best: top trial {top:.0%}, confirmed {confirmed:.0%}; covered {covered:.1%}")

@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nightbridge.agent.registration import register
-from nightbridge.agent.study_file import read_study
 from nightbridge.errors import InputError
-from nightbridge.features.splits import make_folds
+from nightbridge.study.register import register
+from nightbridge.study.splits import make_folds
+from nightbridge.study.study_file import read_study
 from tests.tools import make_store, nightbridge, write_study
 
 CLEAN = "features: store\nthresholds:\n  t2v_r1: 25%\nllm: none\nbudget: {time: 1h30m}\nspace: {lr: 1e-4}\n"

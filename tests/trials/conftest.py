@@ -2,13 +2,13 @@ import numpy as np
 import pytest
 import torch
 
-from nightbridge.agent.registration import register
-from nightbridge.agent.study_file import settings_of
-from nightbridge.features.splits import open_splits
+from nightbridge.evaluation.evaluator import Evaluator
 from nightbridge.search_space.shape import DataShape
 from nightbridge.search_space.space import Space
-from nightbridge.trials.bench import Bench
-from nightbridge.trials.clips import Clips
+from nightbridge.study.register import register
+from nightbridge.study.splits import open_splits
+from nightbridge.study.study_file import settings_of
+from nightbridge.trials.feature_cache import FeatureCache
 from tests.tools import make_store
 
 
@@ -17,9 +17,9 @@ def bench_of(store, held="val", device="cpu", **keys):
     torch.set_num_threads(1)
     study = register(settings_of({"features": store, "thresholds": {"t2v_r1": 0.5}, "llm": "none"} | keys))
     splits = {name: study["splits"][name] for name in ("train", held)}
-    clips = Clips(open_splits(store, splits, study["registration"]), torch.device(device))
+    clips = FeatureCache(open_splits(store, splits, study["registration"]), torch.device(device))
     train, rest = np.split(np.arange(len(clips.store.videos)), [len(splits["train"])])
-    return Bench(clips, study["registration"], train, rest), Space(DataShape(**study["facts"]["shape"]))
+    return Evaluator(clips, study["registration"], train, rest), Space(DataShape(**study["facts"]["shape"]))
 
 
 @pytest.fixture(scope="module")

@@ -6,9 +6,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nightbridge.measures.intervals import Tally, interval
-from nightbridge.measures.judge import judge
-from nightbridge.trials.ranking import standing
+from nightbridge.evaluation.intervals import Tally, interval
+from nightbridge.evaluation.judge import judge
+from nightbridge.evaluation.ranking import standing
 from nightbridge.trials.translator import untrained_clip
 from tests.tools import make_store
 from tests.trials.conftest import bench_of

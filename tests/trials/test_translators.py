@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from nightbridge.features.samplers import SAMPLERS
 from nightbridge.search_space.declaration import FAMILIES, LOSSES, TRAINED
-from nightbridge.trials import clips
+from nightbridge.trials import feature_cache as clips
 from nightbridge.trials.stepping import Stepper
 from nightbridge.trials.training import Limits, Training
 from nightbridge.trials.translator import load_translator, to_bytes

@@ -1,1 +1,0 @@
-"""The LLM as a proposer. The search talks to `advisor.Advisor` alone."""

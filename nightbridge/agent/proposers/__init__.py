@@ -1,0 +1,1 @@
+"""Who suggests the next configuration: TPE, chance, the user's queue and the LLM."""

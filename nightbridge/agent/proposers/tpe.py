@@ -1,0 +1,123 @@
+"""Who suggests an arm's next configuration when the LLM does not: a cost-aware TPE, or chance as a control."""
+
+import math
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from nightbridge.agent.proposers.family_tpe import FamilyTPE
+from nightbridge.db.rows import Trial
+from nightbridge.search_space import cost
+from nightbridge.search_space.parameter import Config
+from nightbridge.search_space.space import Space, key_of
+
+TPE_TRIES, RANDOM_TRIES = 12, 1000  # to find a configuration that is new
+YOUNG = 6  # trials, during which a family takes the cheapest of a few suggestions, with the leader's settings
+KEEPING = 0.6  # the share of its best trial's values that a young family keeps, since TPE still draws at random
+BORROWING = 0.6  # how often a trailing family takes the leader's settings after that
+PRICE_OF_DOUBLING = 0.002  # the score by which a family must lead one that takes half its work
+STALE_AFTER = 60  # trials without a new best, after which a family's weight has fallen by 30%
+
+
+@dataclass(frozen=True)
+class Suggestion:
+    config: Config
+    source: str
+    proposal: int | None = None
+
+
+class Proposer(Protocol):
+    def ask(self, seen: Collection[str]) -> Suggestion | None:
+        """A valid configuration whose key is not in `seen`, or None if none can be found."""
+
+    def began(self, trial: Trial) -> None: ...
+
+    def ended(self, trial: Trial) -> None: ...
+
+
+class RandomProposer:
+    def __init__(self, space: Space, rng: np.random.Generator) -> None:
+        self._space, self._rng = space, rng
+
+    def ask(self, seen: Collection[str], **fixed: str) -> Suggestion | None:
+        drawn = (self._space.draw(self._rng, **fixed) for _ in range(RANDOM_TRIES))
+        return next((Suggestion(config, "random") for config in drawn if key_of(config) not in seen), None)
+
+    def began(self, trial: Trial) -> None:
+        """Chance learns nothing."""
+
+    ended = began
+
+
+@dataclass
+class _Family:
+    name: str
+    tpe: FamilyTPE
+    best: Trial | None = None
+    score: float = -1.0  # its best trial's worth
+    trials: int = 0
+    stale: int = 0
+    failures: int = 0  # in a row
+    clock: float = 0.0  # work done, divided by the weight that the family had at the time
+
+
+def _worth(trial: Trial) -> float:
+    """A network that starts from ridge equals it at least, and by luck passes it a little. That earns it no lead."""
+    return (trial.score or 0) - PRICE_OF_DOUBLING * math.log2(max(trial.work, 1e-3))
+
+
+class TPEProposer:
+    """Families take turns by work, not by trials, so cheap ones run first and often. Leading ones get more."""
+
+    def __init__(self, space: Space, rng: np.random.Generator, most_work: float) -> None:
+        self._space, self._rng, self._most_work = space, rng, most_work
+        self._families = {name: _Family(name, FamilyTPE(space.of_family(name), rng)) for name in space.families}
+        self._shared = {parameter.name for parameter in space.of_family("ridge")}
+        self._random = RandomProposer(space, rng)
+
+    def ask(self, seen: Collection[str]) -> Suggestion | None:
+        for family in sorted(self._families.values(), key=lambda family: family.clock):
+            for attempt in range(TPE_TRIES):
+                configs = [self._suggest(family, attempt < 2) for _ in range(3 if family.trials < YOUNG else 1)]
+                if new := [config for config in configs if key_of(config) not in seen]:
+                    return Suggestion(min(new, key=lambda config: cost.work(config, self._space.shape)), "optuna")
+            if found := self._random.ask(seen, family=family.name):
+                return found
+            del self._families[family.name]
+        return None
+
+    def _suggest(self, family: _Family, may_borrow: bool) -> Config:
+        values = family.tpe.ask() | {"family": family.name}
+        if may_borrow and family.best and family.trials < YOUNG:
+            values |= {name: value for name, value in family.best.config.items() if self._rng.random() < KEEPING}
+        leader = max(self._families.values(), key=lambda other: other.score)
+        wants = may_borrow and (family.trials < YOUNG or self._rng.random() < BORROWING)
+        if wants and leader.best and leader is not family:
+            values |= {name: value for name, value in leader.best.config.items() if name in self._shared}
+        return self._space.resolve(values)
+
+    def began(self, trial: Trial) -> None:
+        if family := self._families.get(trial.config["family"]):
+            family.clock += self._charge(family, cost.work(trial.config, self._space.shape))
+
+    def ended(self, trial: Trial) -> None:
+        family = self._families.get(trial.config["family"])
+        if family is None or not self._space.holds(trial.config):
+            return
+        family.tpe.tell(trial)
+        family.trials += 1
+        family.stale += 1
+        family.failures = family.failures + 1 if trial.status == "failed" else 0
+        planned = cost.work(trial.config, self._space.shape)
+        if family.failures:  # a family that keeps failing must not take every turn
+            family.clock += self._charge(family, planned * 2 ** min(family.failures, 20))
+        else:
+            family.clock -= self._charge(family, planned) - self._charge(family, trial.work)
+        if trial.status == "complete" and _worth(trial) > family.score:
+            family.best, family.score, family.stale = trial, _worth(trial), 0
+
+    def _charge(self, family: _Family, work: float) -> float:
+        place = 1 + sum(other.score > family.score for other in self._families.values())
+        return min(work, self._most_work) * place**1.5 * math.sqrt(1 + family.stale / STALE_AFTER)

@@ -1,0 +1,1 @@
+"""Reading caption files as people and data sets have them."""

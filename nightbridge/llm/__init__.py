@@ -1,0 +1,1 @@
+"""The LLM as a proposer. The search talks to `advisor.LLMProposer` alone."""

@@ -1,0 +1,1 @@
+"""Where an LLM runs: behind an OpenAI-compatible server, or in this process."""

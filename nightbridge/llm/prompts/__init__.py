@@ -1,0 +1,1 @@
+"""What the LLM is told. The texts are templates beside the code that fills them."""

@@ -1,0 +1,71 @@
+"""What a study file may say. A key that is not here is a mistake."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, field_validator
+
+from nightbridge.study.llm_settings import LLM
+from nightbridge.study.values import Bytes, Fraction, Names, Seconds, Section, Word, lowered
+
+
+class Budget(Section):
+    """A total across resumes."""
+
+    time: Seconds = 8 * 3600
+    trials: Annotated[int, Field(ge=1, le=10**9)] | None = None
+    trial_time: Seconds | None = None
+
+    @property
+    def for_one_trial(self) -> float:
+        return self.trial_time or max(self.time / 10, 20)
+
+
+class Moments(Section):
+    chunk_seconds: Seconds = 5
+    max_chunks: Annotated[int, Field(ge=1, le=1000)] = 6
+    chunks: Annotated[int, Field(ge=1, le=10_000)] | None = None
+
+
+class Checkpoints(Section):
+    count: Annotated[int, Field(ge=1)] = 20
+    size: Bytes = 2e9
+    every: Seconds = 60  # a running trial's state is saved so often
+
+
+class Confirmation(Section):
+    finalists: Annotated[int, Field(ge=0, le=100)] = 16  # fewer than two: the leader on validation wins
+    folds: Annotated[int, Field(ge=2, le=10)] = 5
+
+
+class Settings(Section):
+    features: Path
+    thresholds: Annotated[dict[str, Fraction], Field(min_length=1)]
+    llm: LLM | None
+    task: Word[Literal["videos", "moments"]] = "videos"
+    inputs: Annotated[Names, Field(min_length=1)] = ["vjepa2"]
+    objective: Word[str] | None = None
+    labels: Names | None = None
+    splits: Word[Literal["given", "random"]] = "given"
+    moments: Moments = Moments()
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    budget: Budget = Budget()
+    baseline_share: Fraction | None = None  # by default the arms share the compute equally
+    random_share: Fraction = 0
+    space: dict[str, Any] = {}
+    checkpoints: Checkpoints = Checkpoints()
+    confirmation: Confirmation = Confirmation()
+
+    @field_validator("llm", mode="before")
+    @classmethod
+    def _none_or_section(cls, given: object) -> object:
+        if isinstance(given, str) and lowered(given) != "none":
+            raise ValueError("write `llm: none`, or a section with `model: NAME`")
+        return None if isinstance(given, str) else given
+
+    def arm_shares(self) -> dict[str, float]:
+        """Each arm's share of the compute."""
+        rest = 1 - self.random_share
+        baseline = rest if self.llm is None else rest / 2 if self.baseline_share is None else self.baseline_share
+        shares = {"baseline": baseline, "agent": rest - baseline, "random": self.random_share}
+        return {arm: share for arm, share in shares.items() if share > 1e-9}

@@ -1,0 +1,158 @@
+"""A store's videos as tensors on a device, with the work that trials share done once."""
+
+import zlib
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from cachetools import LRUCache
+from torch import Tensor
+
+from nightbridge.features.samplers import NEEDS_CLIP, pick, spaced
+from nightbridge.features.store import FRAMES, TEXT, Store
+from nightbridge.search_space.shape import arrays_of
+
+CACHE_BYTES = 256 << 20
+CPU_RESIDENT_BYTES = 48 << 20  # larger arrays stay memory-mapped, where all workers share them
+GPU_RESIDENT_SHARE = 0.15  # of the card's free memory, for one array
+BLOCK_VALUES = 1 << 22
+Cached = TypeVar("Cached")
+
+
+def blocks(count: int, values_each: int) -> Iterator[slice]:
+    """Runs of rows that are small enough to hold at once."""
+    step = max(1, BLOCK_VALUES // max(1, values_each))
+    return (slice(start, min(count, start + step)) for start in range(0, count, step))
+
+
+def spread(count: int, limit: int) -> Tensor:
+    """All of `count` positions, or `limit` of them evenly spaced."""
+    return torch.from_numpy(spaced(count, min(count, limit)))
+
+
+class Rows:
+    """An array's selected rows as float32: resident on the device if they fit, otherwise streamed from the file."""
+
+    def __init__(self, store: Store, name: str, device: torch.device) -> None:
+        self._array, self._rows, self._device = store.arrays[name], store.rows(name), device
+        self._unit = name in (TEXT, FRAMES)  # CLIP's embeddings count by direction alone
+        self.shape = (len(self._rows), *self._array.shape[1:])
+        room = GPU_RESIDENT_SHARE * torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else CPU_RESIDENT_BYTES
+        self.resident: Tensor | None = None
+        if 4 * np.prod(self.shape) <= room:
+            resident = torch.empty(self.shape, device=device)
+            for block in blocks(len(resident), int(np.prod(self.shape[1:]))):
+                resident[block] = self._read(self._rows[block])
+            self.resident = resident
+
+    def _read(self, rows: np.ndarray) -> Tensor:
+        values = self._array[rows]
+        values = values if values.dtype == np.float16 else values.astype(np.float32, copy=False)
+        tensor = torch.from_numpy(np.ascontiguousarray(values)).to(self._device).float()
+        return F.normalize(tensor, dim=-1) if self._unit else tensor
+
+    def __getitem__(self, index: Tensor) -> Tensor:
+        if self.resident is None:
+            return self._read(self._rows[index.cpu().numpy()])
+        return self.resident.index_select(0, index.to(self._device))
+
+
+@dataclass(frozen=True)
+class Spans:
+    """Whole videos, or parts of them. These are what a translator embeds."""
+
+    video: Tensor  # positions in the store
+    bounds: Tensor | None = None  # spans x (start, end), as shares of the video's length
+
+    def __len__(self) -> int:
+        return len(self.video)
+
+    def __getitem__(self, index: Tensor | slice) -> "Spans":
+        return Spans(self.video[index], None if self.bounds is None else self.bounds[index])
+
+    def weights(self, steps: int) -> Tensor:
+        """Spans x steps: each time step's share of the span."""
+        assert self.bounds is not None
+        edges = torch.linspace(0, 1, steps + 1, device=self.bounds.device)
+        covered = torch.minimum(self.bounds[:, 1:], edges[1:]) - torch.maximum(self.bounds[:, :1], edges[:-1])
+        covered = covered.clamp_min(0) + 1e-9
+        return covered / covered.sum(1, keepdim=True)
+
+
+class FeatureCache:
+    def __init__(self, store: Store, device: torch.device) -> None:
+        self.store, self.device = store, device
+        self._rows: dict[str, Rows] = {}
+        self._cache: LRUCache[Hashable, Any] = LRUCache(CACHE_BYTES, _bytes_of)
+
+    def cached(self, key: Hashable, compute: Callable[[], Cached]) -> Cached:
+        """A tensor, or a tuple of tensors, that callers must not change."""
+        if key in self._cache:
+            return self._cache[key]
+        value = compute()
+        with suppress(ValueError):  # larger than the whole cache
+            self._cache[key] = value
+        return value
+
+    def rows(self, name: str) -> Rows:
+        if name not in self._rows:
+            self._rows[name] = Rows(self.store, name, self.device)
+        return self._rows[name]
+
+    @property
+    def all_resident(self) -> bool:
+        return all(rows.resident is not None for rows in self._rows.values())
+
+    def whole(self, videos: np.ndarray) -> Spans:
+        return Spans(torch.tensor(videos, device=self.device))
+
+    def size(self, variant: str) -> tuple[int, int]:
+        shapes = [self.store.arrays[name].shape for name in arrays_of(variant)]
+        return shapes[0][1], sum(shape[2] for shape in shapes)
+
+    def tokens(self, variant: str, videos: Tensor, picks: Tensor | None = None) -> Tensor:
+        """Videos x time x width."""
+        parts = [self.rows(name)[videos] for name in arrays_of(variant)]
+        tokens = parts[0] if len(parts) == 1 else torch.cat(parts, -1)
+        return tokens if picks is None else tokens.take_along_dim(picks[videos][:, :, None], 1)
+
+    def picks(self, variant: str, sampler: str, count: int) -> Tensor | None:
+        """Videos x count: the time steps that a sampler keeps. None keeps all."""
+        steps, width = self.size(variant)
+        if sampler == "all" or count >= steps:
+            return None
+        source = FRAMES if sampler in NEEDS_CLIP else variant if sampler == "motion" else None
+
+        def compute() -> Tensor:
+            ids, chosen = self.store.videos["video_id"].tolist(), []
+            for block in blocks(len(ids), steps * width):
+                seen: Any = [None] * (block.stop - block.start)
+                if source:
+                    seen = self.tokens(source, torch.arange(block.start, block.stop)).cpu().numpy()
+                    seen = seen[:, spaced(seen.shape[1], steps)]
+                for name, embeddings in zip(ids[block], seen, strict=True):  # a video's picks go by its id, not its row
+                    chosen.append(pick(sampler, steps, count, embeddings=embeddings, seed=zlib.crc32(name.encode())))
+            return torch.from_numpy(np.stack(chosen)).to(self.device)
+
+        return self.cached(("picks", source, steps, sampler, count), compute)
+
+    def pooled(self, variant: str, sampler: str = "all", count: int = 0) -> Tensor:
+        """Videos x width: the mean of the time steps that a sampler keeps."""
+        picks = self.picks(variant, sampler, count)
+
+        def compute(name: str) -> Tensor:
+            steps, width = self.size(name)
+            videos = torch.arange(len(self.store.videos), device=self.device)
+            return torch.cat([self.tokens(name, videos[b], picks).mean(1) for b in blocks(len(videos), steps * width)])
+
+        how = None if picks is None else (sampler, count, variant if sampler == "motion" else None)
+        parts = [self.cached(("pooled", name, how), lambda name=name: compute(name)) for name in arrays_of(variant)]  # type: ignore[misc]
+        return parts[0] if len(parts) == 1 else torch.cat(parts, -1)
+
+
+def _bytes_of(value: Tensor | tuple[Tensor, ...]) -> int:
+    return value.nbytes if isinstance(value, Tensor) else sum(part.nbytes for part in value)

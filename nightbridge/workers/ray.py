@@ -1,0 +1,151 @@
+"""Workers on an existing Ray cluster. They share no files: features go to each node once, and results come back."""
+
+import logging
+import os
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import islice
+from typing import Any
+
+import msgspec
+
+from nightbridge.errors import InputError
+from nightbridge.features.extract import Job, Spread
+from nightbridge.study.registration import Registration
+from nightbridge.study.splits import open_splits
+from nightbridge.text import one_line
+from nightbridge.workers.interface import Message, WorkerLost
+from nightbridge.workers.local import WORKERS_A_CARD
+
+EXTRACTION_CORES = 4  # for one copy of the encoders, where a node has so many
+_encoders: dict[str, Any] = {}  # in a worker process: the settings, and the service that was made for them
+
+
+def _join(address: str) -> Any:
+    """Ray, connected to that cluster and no other."""
+    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    try:
+        import ray
+    except ImportError:
+        raise InputError("--ray needs Ray: pip install 'nightbridge[ray]'.") from None
+    if ":" not in address:
+        raise InputError("--ray takes the head node's address as HOST:PORT, as `ray start --head` prints it.")
+    try:
+        ray.init(address, log_to_driver=False, logging_level=logging.ERROR, ignore_reinit_error=True)
+    except Exception as error:
+        raise InputError(
+            f"The Ray cluster at {address} cannot be joined: {one_line(error, 300)} Check the address, that this "
+            "machine is one of its nodes, and RAY_AUTH_MODE and the token."
+        ) from None
+    return ray
+
+
+class _Trials:
+    """The actor. It imports torch on its own node."""
+
+    def __init__(self, store: Any) -> None:
+        from nightbridge.workers.jobs import TrialService
+
+        self._service = TrialService(store)
+
+    def handle(self, job: Message) -> Message:
+        return self._service.handle(job)
+
+
+class RayWorker:
+    def __init__(self, executor: "RayExecutor") -> None:
+        self._executor, self._ray = executor, executor.ray
+        self._actor: Any = None
+        self._closed = False
+
+    def call(self, job: Message, timeout: float | None = None) -> Message:
+        if self._closed:
+            raise WorkerLost("the worker was closed")
+        self._actor = self._actor or self._executor.actor(job)
+        try:
+            return dict(self._ray.get(self._actor.handle.remote(job), timeout=timeout))
+        except self._ray.exceptions.GetTimeoutError:
+            raise TimeoutError from None
+        except self._ray.exceptions.RayError as error:
+            self.close()
+            raise WorkerLost(f"the Ray worker was lost: {one_line(str(error).strip().splitlines()[-1], 300)}") from None
+
+    def is_alive(self) -> bool:
+        return not self._closed
+
+    def close(self) -> None:
+        if not self._closed:
+            self._closed = True
+            if self._actor and self._ray.is_initialized():
+                with suppress(self._ray.exceptions.RayError):
+                    self._ray.kill(self._actor)
+
+
+class RayExecutor:
+    def __init__(self, address: str, device: str = "auto", workers: int | None = None) -> None:
+        if device not in ("auto", "cpu", "cuda"):
+            raise InputError("With --ray the device is auto, cpu or cuda; Ray chooses the cards.")
+        self.ray = _join(address)
+        resources = self.ray.cluster_resources()
+        cards = 0 if device == "cpu" else int(resources.get("GPU", 0))
+        self.device = "cuda" if cards else "cpu"
+        self._size = workers or min(WORKERS_A_CARD * cards or 10**9, int(resources.get("CPU", 0)))
+        if not self._size or (device == "cuda" and not cards):
+            self.close()
+            raise InputError(f"The Ray cluster at {address} offers no {'GPU' if self._size else 'CPU'}.")
+        share = int(100 / WORKERS_A_CARD) / 100 if cards else 0
+        self._class = self.ray.remote(num_cpus=1, num_gpus=share, max_restarts=0, max_task_retries=0)(_Trials)
+        self._store: Any = None
+        self._lock = threading.Lock()
+
+    def actor(self, load: Message) -> Any:
+        with self._lock:
+            if self._store is None:
+                store = open_splits(load["folder"], load["splits"], msgspec.convert(load["registration"], Registration))
+                self._store = self.ray.put(store.packed(store.arrays))
+            return self._class.remote(self._store)
+
+    def spawn(self) -> RayWorker:
+        return RayWorker(self)
+
+    def capacity(self, loaded: Message | None) -> int:
+        return self._size
+
+    def close(self) -> None:
+        self.ray.shutdown()
+
+
+def _encode(settings: dict[str, Any], arguments: dict[str, Any]) -> dict[str, Any]:
+    from nightbridge.features.encoders.pipeline import EncodingPipeline
+
+    if _encoders.get("settings") != settings:
+        _encoders.update(settings=settings, service=EncodingPipeline(settings))
+    return dict(_encoders["service"].encode(**arguments))
+
+
+def extraction_spread(address: str) -> Spread:
+    """What `extract` takes as `spread`. Tasks, unlike actors, move to another node when theirs is lost."""
+    ray = _join(address)
+    resources = ray.cluster_resources()
+    cores = min(EXTRACTION_CORES, int(max(node["Resources"].get("CPU", 1) for node in ray.nodes() if node["Alive"])))
+    needs = {"num_gpus": 1} if resources.get("GPU") else {"num_cpus": cores}
+    in_flight = 2 * max(1, int(resources.get("GPU") or resources.get("CPU", 1) // cores))
+    task = ray.remote(max_calls=0, max_retries=2, **needs)(_encode)
+
+    def spread(settings: dict[str, Any], jobs: Iterator[Job]) -> Iterable[Job]:
+        pending: dict[Any, str] = {}
+        while True:
+            pending |= {task.remote(settings, given): name for name, given in islice(jobs, in_flight - len(pending))}
+            if not pending:
+                return
+            [done], _ = ray.wait(list(pending))
+            name = pending.pop(done)
+            try:
+                yield name, ray.get(done)
+            except ray.exceptions.RayTaskError as error:
+                raise InputError(f"A Ray worker cannot encode {name}: {one_line(error.cause, 300)}") from None
+            except ray.exceptions.RayError as error:
+                yield name, {"skipped": f"its Ray worker was lost three times: {one_line(error)}"}
+
+    return spread
