@@ -20,6 +20,7 @@ from nightbridge.text import duration
 
 if TYPE_CHECKING:
     from nightbridge.features.encoders.clip import Clip
+    from nightbridge.features.encoders.pipeline import EncodingPipeline
 
 # spread(settings, jobs) answers each job (id, arguments) with (id, EncodingPipeline(settings).encode(**arguments)), in
 # any order. A job holds a file's content and is read when it is taken, so take only as many as can be worked on.
