@@ -27,15 +27,20 @@ USUAL_LABELS = ("direction", "speed", "order")
 def declared(settings: Settings) -> dict[str, Any]:
     """The part of the registration that the study file states."""
     thresholds = {name.strip().lower(): value for name, value in settings.thresholds.items()}
-    return {
-        "task": settings.task,
-        "objective": settings.objective or names.DEFAULT_OBJECTIVE[settings.task],
-        "thresholds": thresholds,
-        "inputs": sorted({name.lower() for name in settings.inputs}),
-        "seed": settings.seed,
-        "splits": settings.splits,
-        "moments": settings.moments.model_dump(),
-    } | ({} if settings.labels is None else {"labels": sorted({name.lower() for name in settings.labels})})
+    stated = {} if settings.refit is None else {"refit": settings.refit}
+    return (
+        stated
+        | {
+            "task": settings.task,
+            "objective": settings.objective or names.DEFAULT_OBJECTIVE[settings.task],
+            "thresholds": thresholds,
+            "inputs": sorted({name.lower() for name in settings.inputs}),
+            "seed": settings.seed,
+            "splits": settings.splits,
+            "moments": settings.moments.model_dump(),
+        }
+        | ({} if settings.labels is None else {"labels": sorted({name.lower() for name in settings.labels})})
+    )
 
 
 def refuse_changes(registration: Registration, settings: Settings) -> None:
@@ -67,6 +72,7 @@ def register(settings: Settings) -> dict[str, Any]:
     variants = _variants(store, registration["inputs"])
     has_frames, reads_frames = FRAMES in store.arrays, "clip" in registration["inputs"]
     registration |= {
+        "refit": settings.refit is not False,
         "labels": _labels(store, registration.get("labels")),
         "directions": [d for d in names.DIRECTIONS if d not in names.FRAME_DIRECTIONS or has_frames > reads_frames],
         "variants": variants,

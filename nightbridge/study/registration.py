@@ -9,5 +9,6 @@ class Registration(EvaluationProtocol, frozen=True, kw_only=True):
     seed: int
     inputs: list[str]
     splits: str = "given"  # or random
+    refit: bool = False  # whether the winner is fitted again on the training and validation videos
     arrays: list[str] = []  # every array that is read
     fingerprints: dict[str, dict[str, str]] = {}  # for each split, a hash of each file's rows

@@ -1,12 +1,17 @@
 """What a study file may say. A key that is not here is a mistake."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator
 
 from nightbridge.study.llm_settings import LLM
-from nightbridge.study.values import Bytes, Fraction, Names, Seconds, Section, Word, lowered
+from nightbridge.study.values import Bytes, Fraction, Names, Paths, Seconds, Section, Word, lowered
+
+
+def family_name(written: str) -> str:
+    return written.strip().lower().replace("-", "_")
 
 
 class Budget(Section):
@@ -15,6 +20,7 @@ class Budget(Section):
     time: Seconds = 8 * 3600
     trials: Annotated[int, Field(ge=1, le=10**9)] | None = None
     trial_time: Seconds | None = None
+    until: Word[Literal["converged", "spent"]] = "converged"  # spent: search on when nothing improves any more
 
     @property
     def for_one_trial(self) -> float:
@@ -49,7 +55,11 @@ class Settings(Section):
     splits: Word[Literal["given", "random"]] = "given"
     moments: Moments = Moments()
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    extra: Paths = []  # further stores, which only train
+    refit: bool | None = None  # unstated, it is true for a new run, and a run that exists keeps its own
+    families: dict[str, Path] = {}  # the user's own families: each one's name and Python file
     budget: Budget = Budget()
+    baseline: Word[Literal["tuned", "optuna"]] = "tuned"  # optuna: stock TPE, with no values taken from the leader
     baseline_share: Fraction | None = None  # by default the arms share the compute equally
     random_share: Fraction = 0
     space: dict[str, Any] = {}
@@ -62,6 +72,23 @@ class Settings(Section):
         if isinstance(given, str) and lowered(given) != "none":
             raise ValueError("write `llm: none`, or a section with `model: NAME`")
         return None if isinstance(given, str) else given
+
+    @field_validator("families")
+    @classmethod
+    def _plain_names(cls, given: dict[str, Path]) -> dict[str, Path]:
+        families = {family_name(name): path for name, path in given.items()}
+        if len(families) < len(given) or not all(re.fullmatch("[a-z][a-z0-9_]{0,39}", name) for name in families):
+            raise ValueError("give each family its own name of up to 40 letters, digits and _, like {mine: mine.py}")
+        return families
+
+    @field_validator("space")
+    @classmethod
+    def _family_names_as_keys(cls, space: dict[str, Any]) -> dict[str, Any]:
+        """`family: [My-Net]` must find `families: {My-Net: ...}`, whose key the reader has made `my_net`."""
+        chosen = space.get("family")
+        if isinstance(chosen, list):
+            return space | {"family": [family_name(name) if isinstance(name, str) else name for name in chosen]}
+        return space | {"family": family_name(chosen)} if isinstance(chosen, str) else space
 
     def arm_shares(self) -> dict[str, float]:
         """Each arm's share of the compute."""

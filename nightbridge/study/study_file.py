@@ -18,6 +18,9 @@ MAX_BYTES, MAX_VALUES, MAX_DEPTH = 100_000, 10_000, 8
 _NEEDED = {
     "features": "name the feature store",
     "thresholds": "register at least one Recall threshold, like `thresholds: {t2v_r1: 25%}`",
+    "extra": "list further stores, like `extra: [photos, store/crops]`",
+    "families": "give each family's name and file, like `families: {attention: attention.py}`",
+    "refit": "write true or false",
     "llm": "write `llm: none`, or a section with `model: NAME`",
 }
 
@@ -39,7 +42,7 @@ def read_study(path: Path) -> Settings:
 
 
 def settings_of(given: object, base: Path = Path()) -> Settings:
-    """A study's keys as settings. A relative `features` starts from `base`."""
+    """A study's keys as settings. Relative paths start from `base`."""
     if not isinstance(given, Mapping):
         raise InputError("a study is lines of `key: value`. `nightbridge init STORE` writes one.")
     try:
@@ -52,7 +55,16 @@ def settings_of(given: object, base: Path = Path()) -> Settings:
         raise InputError("baseline_share and random_share may add up to 100% at most.")
     if settings.llm and "agent" not in settings.arm_shares():
         raise InputError("baseline_share and random_share leave the LLM no compute. Lower them, or write `llm: none`.")
-    return settings.model_copy(update={"features": (base / settings.features.expanduser()).resolve()})
+
+    def resolved(path: Path) -> Path:
+        return (base / path.expanduser()).resolve()
+
+    paths = {
+        "features": resolved(settings.features),
+        "extra": list(dict.fromkeys(map(resolved, settings.extra))),
+        "families": {name: resolved(path) for name, path in settings.families.items()},
+    }
+    return settings.model_copy(update=paths)
 
 
 def _explained(problem: Mapping[str, Any]) -> str:

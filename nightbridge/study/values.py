@@ -1,6 +1,7 @@
 """The kinds of value in a study file: times, sizes, shares, words and lists."""
 
 import re
+from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
@@ -50,6 +51,7 @@ Fraction = Annotated[float, BeforeValidator(fraction_of)]
 Word = Annotated[Choice, BeforeValidator(lowered)]
 Bytes = Annotated[float, BeforeValidator(lambda given: _amount(given, _BYTES, "500MB or 2GB")), Field(gt=0)]
 Names = Annotated[list[str], BeforeValidator(_listed)]
+Paths = Annotated[list[Path], BeforeValidator(lambda given: [given] if isinstance(given, str | Path) else given)]
 
 
 class Section(BaseModel):
