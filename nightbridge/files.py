@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 from nightbridge.errors import InputError
@@ -19,6 +20,33 @@ def write_atomically(path: Path, content: bytes, *, durable: bool = True) -> Non
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def check_output(path: Path, is_ours: Callable[[Path], bool]) -> None:
+    """Refuse an output that the user named, unless nothing is there or `is_ours` knows the file for nightbridge's."""
+    if not path.parent.is_dir():
+        raise InputError(f"{path} cannot be written: there is no folder {path.parent}. Make it, or name another file.")
+    if os.path.lexists(path) and not (path.is_file() and (path.stat().st_size == 0 or is_ours(path))):
+        raise InputError(f"{path} exists, and this command did not make it. Name another file, or remove that one.")
+
+
+def write_output(path: Path, content: bytes, is_ours: Callable[[Path], bool]) -> None:
+    """Write an output that the user named, replacing only an earlier one of its kind."""
+    try:
+        check_output(path, is_ours)
+        write_atomically(path, content)
+    except OSError as error:
+        raise InputError(f"{path} cannot be written: {error.strerror}. Name another file.") from None
+
+
+def marked_with(mark: bytes) -> Callable[[Path], bool]:
+    """An `is_ours` for files that hold `mark` in their first 4,096 bytes."""
+
+    def is_marked(path: Path) -> bool:
+        with path.open("rb") as file:
+            return mark in file.read(4096)
+
+    return is_marked
 
 
 def inside(folder: Path, name: str) -> Path:

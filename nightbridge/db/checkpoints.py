@@ -1,58 +1,89 @@
 """Keeping the best trials' weights under a count and a size limit."""
 
-from collections.abc import Collection
+import re
+from collections.abc import Collection, Sequence
+from pathlib import PurePath
 from typing import Any
 
-from sqlalchemy import select
+from sqlalchemy import ColumnElement, select
 
 from nightbridge.db import schema
 from nightbridge.db.rows import Trial
 from nightbridge.db.writer import Writer
-from nightbridge.files import write_atomically
+from nightbridge.files import inside, write_atomically
 
 C, T = schema.checkpoints.c, schema.trials.c
 QUICK_SECONDS = 5  # a quicker trial is not worth waiting for the disk: if its hash fails, it is trained again
+_FILE_NAME = re.compile(r"trial-\d+-[0-9a-f]{8}\.safetensors")
 
 
 class Checkpoints:
-    """A file is written before the row that names it and deleted after it, so no row ever names a missing file."""
+    """A file is written before the row that names it and deleted after it, so no row ever names a missing file.
+
+    In between, its name stands in a journal. Only files named there are ever deleted, so a user's copies stay.
+    """
 
     def __init__(self, writer: Writer, max_count: int, max_bytes: float) -> None:
         self._writer, self._max_count, self._max_bytes = writer, max_count, max_bytes
         self._folder = writer.folder.checkpoints
         self._folder.mkdir(exist_ok=True)
+        self._journal = inside(writer.folder.path, ".checkpoints-journal")
         self.floor: float | None = None  # a trial that scores no more than this would not be kept
 
-    def save(self, trial: Trial, kind: str, content: bytes, digest: str, examples: list[dict[str, Any]]) -> None:
-        """Store a finished trial's weights (`best`), or a running one's state (`snapshot`), in place of its last."""
+    def save(self, trial: Trial, kind: str, content: bytes, digest: str, examples: Sequence[Any] = ()) -> None:
+        """Store a trial's `best` weights, its `refit` or a `snapshot`, in place of the last one and of any snapshot."""
         path = self._folder / f"trial-{trial.number}-{digest[:8]}.safetensors"
-        write_atomically(path, content, durable=trial.seconds > QUICK_SECONDS)
+        self._note([path.name])
+        write_atomically(path, content, durable=kind == "refit" or trial.seconds > QUICK_SECONDS)
         with self._writer.transaction():
-            self.forget(trial.number)
+            self._drop(C.trial == trial.number, C.kind.in_([kind, "snapshot"]))
             row = {"path": f"checkpoints/{path.name}", "sha256": digest, "bytes": len(content), "examples": examples}
             self._writer.add(schema.checkpoints, trial=trial.number, kind=kind, **row)
 
     def forget(self, trial: int) -> None:
-        self._writer.remove(schema.checkpoints, C.trial == trial)
+        self._drop(C.trial == trial)
 
     def tidy(self, protected: Collection[int]) -> None:
-        """Drop the worst checkpoints beyond the limits, but no protected one, and files that no row names."""
+        """Drop the worst checkpoints beyond the limits, but no protected one, and delete the files of all dropped."""
         query = select(C.trial, C.path, C.bytes, C.kind, T.score).join(schema.trials)
         rows = self._writer.fetch(query.order_by(T.score.desc(), T.number))
-        present = {f"checkpoints/{path.name}": path for path in self._folder.glob("*trial-*.safetensors*")}
-        kept = [row for row in rows if row.kind == "best" and row.trial in protected and row.path in present]
-        dropped, self.floor = [], None
-        for row in rows:
-            if row.path not in present:
-                dropped.append(row)
-            elif row.kind == "best" and row.trial not in protected:
-                full = len(kept) >= self._max_count or sum(k.bytes for k in kept) + row.bytes > self._max_bytes
-                (dropped if full else kept).append(row)
-                if full and self.floor is None:
-                    self.floor = row.score
-        if self.floor is None and len(kept) >= self._max_count:
-            self.floor = min(row.score for row in kept)
-        if dropped:
-            self._writer.remove(schema.checkpoints, C.trial.in_([row.trial for row in dropped]))
-        for name in present.keys() - {row.path for row in rows if row not in dropped}:
-            present[name].unlink()
+        files = {f"checkpoints/{path.name}" for path in self._folder.iterdir()}
+        present = [row for row in rows if row.path in files]
+        dropped = [row for row in rows if row.path not in files]
+        dropped += [row for row in present if row.kind == "refit" and row.trial not in protected]
+        dropped += self._beyond_limits([row for row in present if row.kind == "best"], protected)
+        for row in dropped:
+            self._drop(C.trial == row.trial, C.kind == row.kind)
+        self._sweep(named={PurePath(row.path).name for row in rows if row not in dropped})
+
+    def _beyond_limits(self, best_first: Sequence[Any], protected: Collection[int]) -> list[Any]:
+        """The rows for which there is no room. Sets `floor`."""
+        kept, beyond = [row for row in best_first if row.trial in protected], []
+        for row in best_first:
+            if row.trial not in protected:
+                full = len(kept) >= self._max_count or sum(each.bytes for each in kept) + row.bytes > self._max_bytes
+                (beyond if full else kept).append(row)
+        if beyond:
+            self.floor = beyond[0].score
+        else:
+            self.floor = min(row.score for row in kept) if kept and len(kept) >= self._max_count else None
+        return beyond
+
+    def _drop(self, *where: ColumnElement[bool]) -> None:
+        if rows := self._writer.fetch(select(C.path).where(*where)):
+            self._note([PurePath(row.path).name for row in rows])
+            self._writer.remove(schema.checkpoints, *where)
+
+    def _note(self, names: list[str]) -> None:
+        with self._journal.open("a") as journal:
+            journal.writelines(f"{name}\n" for name in names)
+
+    def _sweep(self, named: set[str]) -> None:
+        """Delete the journal's files that no row names, and what a crash left of them."""
+        if not self._journal.exists():
+            return
+        for name in set(self._journal.read_text(errors="replace").split()) - named:
+            if _FILE_NAME.fullmatch(name):
+                for path in (self._folder / name, *self._folder.glob(f".{name}.*.partial")):
+                    path.unlink(missing_ok=True)
+        self._journal.unlink()

@@ -2,7 +2,7 @@
 
 import sqlite3
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -43,6 +43,26 @@ def connect(path: Path, *, write: bool) -> Connection:
                 raw.execute("PRAGMA synchronous = NORMAL")
         return raw
 
+    return _connection(open_file, write)
+
+
+def migrated_copy(path: Path) -> Connection:
+    """An older database in the current format, as a private copy: reading a run needs no right to write to it."""
+
+    def open_copy() -> sqlite3.Connection:
+        copy = sqlite3.connect("", isolation_level=None)  # SQLite's own temporary file
+        copy.execute("PRAGMA trusted_schema = OFF")
+        with connect(path, write=False) as original:
+            driver(original).backup(copy)
+        return copy
+
+    connection = _connection(open_copy, write=False)
+    migrate(connection)
+    driver(connection).execute("PRAGMA query_only = ON")
+    return connection
+
+
+def _connection(open_file: Callable[[], sqlite3.Connection], write: bool) -> Connection:
     def begin(connection: Connection) -> None:
         _outwait_readers(driver(connection), "BEGIN EXCLUSIVE" if write else "BEGIN")
 

@@ -10,10 +10,11 @@ import msgspec
 from sqlalchemy import ColumnElement, Connection, Executable, Row, Table, func, select
 
 from nightbridge.db import schema
-from nightbridge.db.connection import connect, explained, is_current, migrate
+from nightbridge.db.connection import connect, explained, is_current, migrated_copy
 from nightbridge.db.rows import FINISHED, Spend, Study, Trial
 from nightbridge.db.run_folder import RunFolder
 from nightbridge.errors import InputError
+from nightbridge.evaluation.intervals import Tally
 from nightbridge.files import inside, sha256
 from nightbridge.study.registration import Registration
 
@@ -84,6 +85,24 @@ class Record:
         rows = self.rows(schema.curves, schema.curves.c.trial == trial)
         return [{"epoch": row.epoch, "loss": row.loss, "score": row.score} for row in rows]
 
+    def tally(self, trial: int) -> Tally | None:
+        """The trial's objective by validation group, if that was recorded."""
+        row = self.last(schema.tallies, schema.tallies.c.trial == trial)
+        return Tally(row.hits, row.counts) if row else None
+
+    def family_source(self, name: str, version: str) -> str:
+        """The code of a family that a user or the LLM wrote."""
+        families = schema.families
+        row = self.last(families, families.c.name == name, families.c.version == version)
+        if row is None or sha256(row.source.encode())[: len(version)] != version:
+            raise InputError(f"{self.folder.database} is damaged: it lacks version {version} of the family {name}.")
+        return str(row.source)
+
+    def notebook(self) -> str | None:
+        """The LLM's latest notes."""
+        row = self.last(schema.notebooks)
+        return row.text if row else None
+
     def proposal(self, trial: Trial) -> Row[Any] | None:
         return self.last(schema.proposals, schema.proposals.c.id == trial.proposal)
 
@@ -140,10 +159,9 @@ class Record:
 
 @contextmanager
 def read_run(path: Path | str) -> Iterator[Record]:
+    """Open a run for reading. Nothing in its folder changes, whatever its format."""
     folder = RunFolder(path)
     folder.require_run()
-    if not is_current(folder.database):
-        with folder.locked(), connect(folder.database, write=True) as connection:
-            migrate(connection)
-    with explained(folder.database), connect(folder.database, write=False) as connection:
+    file = folder.database
+    with explained(file), connect(file, write=False) if is_current(file) else migrated_copy(file) as connection:
         yield Record(folder, connection)

@@ -12,6 +12,8 @@ FINISHED = ("complete", "pruned", "failed")
 
 @dataclass(slots=True)
 class Trial:
+    """One row of `trials`: a configuration, and what came of it."""
+
     number: int
     status: str  # complete, pruned, failed, running, or queued after an interruption
     arm: str  # baseline, agent, random or user
@@ -29,9 +31,16 @@ class Trial:
     error: str | None = None
     metrics: dict[str, float | None] = field(default_factory=dict)
 
+    @property
+    def is_ridge_in_effect(self) -> bool:
+        """Whether this is a network that kept epoch 0, and so is only the ridge that it started from."""
+        return self.best_epoch == 0 and self.config.get("start") == "ridge"
+
 
 @dataclass(frozen=True)
 class Study:
+    """The one row of `study`, without its splits."""
+
     created_at: str
     registration: Registration  # what cannot change: task, objective, thresholds, inputs, seed, fingerprints
     facts: dict[str, Any]  # about the data: pool sizes, array shapes, chance, encoders, notes
@@ -70,6 +79,8 @@ class Study:
 
 @dataclass(frozen=True)
 class Spend:
+    """What the LLM has cost."""
+
     calls: int
     tokens: int
     usd: float | None  # None when the model has no known price

@@ -1,11 +1,27 @@
 """The tables of study.db, as docs/database.md describes them. Every change here needs a migration."""
 
+import zlib
 from typing import Any
 
-from sqlalchemy import JSON, Boolean, Column, Float, ForeignKey, Index, Integer, MetaData, Table, Text
+import numpy as np
+from sqlalchemy import JSON, Boolean, Column, Float, ForeignKey, Index, Integer, LargeBinary, MetaData, Table, Text
+from sqlalchemy.types import TypeDecorator
 
-VERSION = "0001"
+VERSION = "0002"
 metadata = MetaData()
+
+
+class Numbers(TypeDecorator[np.ndarray]):
+    """A vector, stored as little-endian float32 and compressed with zlib."""
+
+    impl = LargeBinary
+    cache_ok = True
+
+    def process_bind_param(self, value: Any, dialect: Any) -> bytes:
+        return zlib.compress(np.asarray(value, "<f4").tobytes(), 1)
+
+    def process_result_value(self, value: Any, dialect: Any) -> np.ndarray:
+        return np.frombuffer(zlib.decompress(value), "<f4").astype(np.float64)
 
 
 def _required(name: str, kind: Any) -> Column[Any]:
@@ -69,6 +85,7 @@ proposals = Table(
     Column("hypothesis", Text),
     Column("predicted", Float),
     Column("reason", Text),
+    Column("base", Integer),
 )
 trials = Table(
     "trials",
@@ -103,16 +120,18 @@ checkpoints = Table(
     "checkpoints",
     metadata,
     _trial(),
-    _required("kind", Text),
+    Column("kind", Text, primary_key=True),
     _required("path", Text),
     _required("sha256", Text),
     _required("bytes", Integer),
     _required("examples", JSON),
+    Column("metrics", JSON(none_as_null=True)),
 )
 folds = Table(
     "folds",
     metadata,
     _trial(),
+    Column("folds", Integer, primary_key=True, default=0),
     Column("fold", Integer, primary_key=True),
     _required("seconds", Float),
     _required("hits", JSON),
@@ -134,5 +153,54 @@ verdicts = Table(
     _trial(primary_key=False),
     _required("opened_at", Text),
     Column("result", JSON(none_as_null=True)),
+    Column("weights_sha256", Text),
 )
 audits = Table("audits", metadata, _trial(), _required("result", JSON))
+tallies = Table("tallies", metadata, _trial(), _required("hits", Numbers), _required("counts", Numbers))
+families = Table(
+    "families",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("version", Text, primary_key=True),
+    _required("author", Text),
+    Column("parent", Text),
+    Column("parent_version", Text),
+    Column("repairs", Integer, nullable=False, default=0),
+    Column("hypothesis", Text),
+    Column("call", Integer, ForeignKey("calls.id")),
+    _required("created_at", Text),
+    _required("source", Text),
+)
+notebooks = Table(
+    "notebooks",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("call", Integer, ForeignKey("calls.id")),
+    _required("created_at", Text),
+    Column("trials_seen", Integer, nullable=False, default=0),
+    _required("text", Text),
+)
+ablation_fits = Table(
+    "ablation_fits",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    _trial(primary_key=False),
+    _required("config", JSON),
+    _required("share", Float),
+    _required("seed", Integer),
+    _required("fold", Integer),
+    _required("folds", Integer),
+    Column("epochs", Integer),
+    _required("seconds", Float),
+    Column("hits", JSON(none_as_null=True)),
+    Column("counts", JSON(none_as_null=True)),
+    Column("error", Text),
+)
+ablations = Table(
+    "ablations",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    _trial(primary_key=False),
+    _required("kind", Text),
+    _required("result", JSON),
+)

@@ -15,10 +15,13 @@ from nightbridge.db.connection import connect, driver, explained, is_current, mi
 from nightbridge.db.record import Record
 from nightbridge.db.rows import Trial
 from nightbridge.db.run_folder import RunFolder
+from nightbridge.evaluation.intervals import Tally
+from nightbridge.files import sha256
 
 _NEW_TRIAL = insert(schema.trials)
 _INSERT_TRIAL = _NEW_TRIAL.on_conflict_do_update(index_elements=["number"], set_=dict(_NEW_TRIAL.excluded))
 _INSERT_POINTS = insert(schema.curves).prefix_with("OR REPLACE")
+_INSERT_TALLY = insert(schema.tallies).prefix_with("OR REPLACE")
 
 
 def now() -> str:
@@ -26,6 +29,8 @@ def now() -> str:
 
 
 class Writer(Record):
+    """A record that can also be changed. Each call is a transaction, unless the caller has begun one."""
+
     def add(self, table: Table, **values: Any) -> int:
         with self.transaction():
             return int(self.connection.execute(insert(table), values).lastrowid)
@@ -45,6 +50,19 @@ class Writer(Record):
             self.connection.execute(_INSERT_TRIAL, {name: getattr(trial, name) for name in Trial.__dataclass_fields__})
             if curve:
                 self.connection.execute(_INSERT_POINTS, [{"trial": trial.number, **point} for point in curve])
+
+    def save_tally(self, trial: int, tally: Tally) -> None:
+        """Record a saved trial's objective by validation group."""
+        with self.transaction():
+            self.connection.execute(_INSERT_TALLY, {"trial": trial, "hits": tally.hits, "counts": tally.counts})
+
+    def save_family(self, name: str, source: str, author: str, **origin: str | int | None) -> str:
+        """Record a written family unless it is there, and return its version. `origin` fills other columns."""
+        version = sha256(source.encode())[:12]
+        row = {"name": name, "version": version, "source": source, "author": author, "created_at": now(), **origin}
+        with self.transaction():
+            self.connection.execute(insert(schema.families).on_conflict_do_nothing(), row)
+        return version
 
 
 def create_database(folder: RunFolder, **study: Any) -> None:

@@ -57,6 +57,20 @@ def difference(first: Tally, second: Tally, seed: int = 0) -> Interval:
     return interval(Tally(first.hits - second.hits, first.counts), seed)
 
 
+def standard_error(tally: Tally) -> float:
+    """Of the tally's value, if its entries are independent of each other. Infinite where there is only one."""
+    size = np.count_nonzero(tally.counts)
+    if size < 2:
+        return float("inf")
+    residuals = (tally.hits - tally.value * tally.counts) / tally.counts.sum()
+    return float(np.sqrt(residuals @ residuals * size / (size - 1)))
+
+
+def paired_error(first: Tally, second: Tally) -> float:
+    """The standard error of `first` minus `second` on the same queries. It takes microseconds."""
+    return standard_error(Tally(first.hits - second.hits, first.counts))
+
+
 def mean_of_runs(values: Sequence[float]) -> Interval:
     """Student's interval for the mean of a few independent runs, where a bootstrap would be far too narrow."""
     from scipy import stats
