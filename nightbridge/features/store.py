@@ -24,7 +24,7 @@ class Store:
     """A store, or a selection of its videos."""
 
     folder: Path
-    videos: pd.DataFrame  # video_id, row (in the arrays), split, group, seconds, label_*
+    videos: pd.DataFrame  # video_id, row (in the arrays), split, group, seconds, source, path, label_*
     captions: pd.DataFrame  # video (position in `videos`), row (in the text array), caption, start, end, query_id
     arrays: dict[str, np.ndarray]  # videos x time x width; the text array is captions x width
     encoders: dict[str, Any]
@@ -52,6 +52,11 @@ class Store:
                 f"{ids[int(positions.argmin())]!r}. Name the store that the run was made with."
             )
         return self.take(positions)
+
+    def with_labels(self, names: Iterable[str]) -> "Store":
+        """With `source` and `path` as labels too, where `names` has them: a run may have registered them as such."""
+        labels = {LABEL + name: self.videos[name].str.lower() for name in names if name in ("source", "path")}
+        return replace(self, videos=self.videos.assign(**labels))
 
     def rows(self, name: str) -> np.ndarray:
         return (self.captions if name == TEXT else self.videos)["row"].to_numpy()
@@ -139,12 +144,10 @@ def _read_videos(path: Path) -> pd.DataFrame:
         "split": split_names(table, path) if "split" in table else "",
         "group": groups.where(groups != "", ids),
         "seconds": numbers(table, "seconds", path) if "seconds" in table else np.nan,
+        "source": table.get("source", ""),
+        "path": table.get("path", ""),
     }
-    labels = {
-        f"{LABEL}{name}": table[name].str.lower()
-        for name in table
-        if name not in ("video_id", "split", "group", "seconds")
-    }
+    labels = {f"{LABEL}{name}": table[name].str.lower() for name in table if name not in columns or name == "row"}
     return pd.DataFrame(columns | labels).reset_index(drop=True)
 
 
