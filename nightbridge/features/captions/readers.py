@@ -12,7 +12,8 @@ import numpy as np
 import pandas as pd
 
 from nightbridge.errors import InputError
-from nightbridge.features.tables import SPLITS, column_names, numbers, read_table, read_text, split_names
+from nightbridge.features.captions.split_names import split_of_file
+from nightbridge.features.tables import column_names, numbers, read_table, read_text, split_names
 from nightbridge.text import one_line, printable
 
 COLUMNS = ("video_id", "caption", "split", "group", "start", "end", "query_id")
@@ -43,7 +44,7 @@ def read_caption_file(path: Path) -> CaptionFile:
     text = read_text(path)
     if path.suffix.lower() in (".json", ".jsonl", ".ndjson") or re.match(r'\s*(\[\s*)?\{\s*"', text):
         rows, kind = _from_json(path, _parse_json(path, text))
-    elif path.suffix.lower() == ".txt" and _split_in_name(path) and not re.search(r"[,;\t]\s*\S", text):
+    elif path.suffix.lower() == ".txt" and split_of_file(path) and not re.search(r"[,;\t]\s*\S", text):
         ids = [line.strip(" ,;\t") for line in text.splitlines()]
         ids = [id for id in ids if id and not id.startswith("#") and id.lower() != "video_id"]
         rows, kind = pd.DataFrame({"video_id": ids}, dtype=str), "list"
@@ -53,19 +54,17 @@ def read_caption_file(path: Path) -> CaptionFile:
     if rows.empty:
         raise InputError(f"{path} has no rows. Give a video_id and a caption in each.")
     if kind in ("list", "didemo"):
-        rows["split"] = _split_in_name(path)
-        if kind == "list" and not _split_in_name(path):
+        rows["split"] = split_of_file(path)
+        if kind == "list" and not split_of_file(path):
             raise InputError(f"{path} has only ids. Add a `caption` column, or put train, val or test in its name.")
     elif kind == "msvd":
         rows["group"] = rows["video_id"].str[:11]  # the source video
     elif kind == "jsfusion":
         rows = rows[["video_id", "caption"]].assign(split="test")
-    return CaptionFile(path, _checked(path, rows), kind)
-
-
-def _split_in_name(path: Path) -> str:
-    found = {SPLITS[word] for word in re.findall("[a-z]+", re.sub("list", " ", path.stem.lower())) if word in SPLITS}
-    return found.pop() if len(found) == 1 else ""
+    rows = _checked(path, rows)
+    if (rows["split"] == "").all():
+        rows["split"] = split_of_file(path)
+    return CaptionFile(path, rows, kind)
 
 
 def _checked(path: Path, rows: pd.DataFrame) -> pd.DataFrame:
