@@ -12,12 +12,13 @@ import time
 from pathlib import Path
 
 import nightbridge
+from nightbridge import awake
 from nightbridge.agent.launch import launch
 from nightbridge.db import schema
 from nightbridge.db.record import read_run
 from nightbridge.db.run_folder import RunFolder
 from nightbridge.study.study_file import settings_of
-from nightbridge.workers.interface import Message, WorkerLost
+from nightbridge.workers import messages
 
 
 class Simulated:
@@ -29,23 +30,25 @@ class Simulated:
         self._workers, self._seconds, self._rng, self._closed = workers, seconds, random.Random(0), threading.Event()
         self.spans: list[tuple[float, float]] = []
 
-    def call(self, job: Message, timeout: float | None = None) -> Message:
-        if job["kind"] != "trial":
-            return {"device": "cpu", "cards": 0, "memory": 1e12, "place": "", "scores": {}}
+    def call(self, job: messages.Job) -> messages.Result:
+        if isinstance(job, messages.Load):
+            return messages.Loaded("cpu", "cpu", cards=0, memory=1e12, place="")
+        if not isinstance(job, messages.Trial):
+            return messages.Failed("only trials are simulated")
         began, seconds = time.monotonic(), self._seconds * self._rng.uniform(0.5, 1.5)
         if self._closed.wait(seconds):
-            raise WorkerLost
+            return messages.Failed("closed", lost=True, damaged=True)
         self.spans.append((began, time.monotonic()))
-        score = self._rng.gauss(0.4 if "epochs" in job["config"] else 0.45, 0.02)
-        answer = {"metrics": {"t2v_mean": score}, "curve": [{"epoch": 0, "loss": None, "score": score}]}
-        if score > (job["keep_above"] or 0):
-            answer |= {"weights": bytes(10_000_000), "sha256": "made up", "examples": []}
-        return answer | {"ended": "closed form", "best_epoch": 0, "seconds": seconds}
+        score = self._rng.gauss(0.4 if "epochs" in job.config else 0.45, 0.02)
+        kept = messages.Checkpoint(bytes(10_000_000), "made up") if score > (job.keep_above or 0) else None
+        hits = [20 * score + self._rng.gauss(0, 1) for _ in range(160)]
+        curve, metrics = [messages.Point(0, None, score)], {"t2v_mean": score}
+        return messages.Finished("closed form", 0, 0, curve, metrics, hits, [20.0] * 160, kept, seconds=seconds)
 
     def spawn(self) -> "Simulated":
         return self
 
-    def capacity(self, loaded: Message | None) -> int:
+    def capacity(self, loaded: messages.Loaded | None) -> int:
         return self._workers
 
     def is_alive(self) -> bool:
@@ -61,7 +64,7 @@ def simulate(store: Path, run: str, executor: Simulated, budget: dict[str, float
         RunFolder(run),
         settings_of(study | {"budget": budget}),
         executor,
-        time.monotonic(),
+        awake.now(),
         from_study_file=True,
         quiet=True,
     )

@@ -18,8 +18,8 @@ import psutil
 import nightbridge
 from nightbridge.db.record import read_run
 from nightbridge.search_space.declaration import CLOSED_FORMS
-from nightbridge.workers.interface import load_job
 from nightbridge.workers.local import LocalWorker
+from nightbridge.workers.messages import Fit, Load
 from tests.tools import COMMAND, write_study
 
 CAPTIONS, CLIP_WIDTH, FACTORS = 20, 512, 24
@@ -74,13 +74,13 @@ def size(out: Path) -> None:
         stored = sum(path.stat().st_size for path in store.iterdir())
         print(f"{videos} videos: store {stored / 1e9:.2f} GB, peak with 2 workers {peak / 1e9:.2f} GB")
         with read_run(run) as record, closing(LocalWorker()) as worker:
-            worker.call(load_job(store, record.splits(), record.study.registration))
+            worker.call(Load.of(store, record.splits(), record.study.registration))
             for trial in record.trials():
                 print(f"  {trial.config['family']:12} {trial.status} in {trial.seconds:.1f} s")
                 if "epochs" in trial.config:
                     more = (1 if trial.config["family"] == "transformer" else 5) * 10_000 // videos
-                    job = {"kind": "trial", "config": trial.config | {"epochs": more}, "seed": 0, "keep_above": 1}
-                    seconds = [worker.call(job | {"limits": {"epochs": n}})["seconds"] for n in (0, 0, more)]
+                    config = trial.config | {"epochs": more}
+                    seconds = [worker.call(Fit(trial.number, config, 0, epochs)).seconds for epochs in (0, 0, more)]
                     per_epoch.setdefault(trial.config["family"], []).append((seconds[2] - seconds[1]) / more)
     for family, (small, large) in per_epoch.items():
         print(f"{family:12} an epoch takes {small:.3f} s and {large:.3f} s: {large / small:.1f} times")

@@ -1,11 +1,11 @@
 """One launch's row: the time that it has used, and why it stopped."""
 
 import platform
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.metadata import version
 
+from nightbridge import awake
 from nightbridge.db.schema import launches
 from nightbridge.db.writer import Writer, now
 
@@ -13,6 +13,8 @@ PACKAGES = ("nightbridge", "torch", "numpy", "optuna", "openai", "sqlalchemy", "
 
 
 class Clock:
+    """The budget's clock. `began` is on the awake clock, so time spent suspended is not counted."""
+
     def __init__(self, writer: Writer, began: float) -> None:
         self._writer, self._began, self._before = writer, began, writer.elapsed()
         self._working = 0.0
@@ -24,17 +26,17 @@ class Clock:
     @property
     def elapsed(self) -> float:
         """Over every launch."""
-        return self._before + time.monotonic() - self._began
+        return self._before + awake.now() - self._began
 
     @contextmanager
     def working(self) -> Iterator[None]:
         """Count the time inside as the coordinator's own."""
-        start = time.monotonic()
+        start = awake.now()
         try:
             yield
         finally:
-            self._working += time.monotonic() - start
+            self._working += awake.now() - start
 
     def save(self, **more: object) -> None:
-        seconds = {"seconds": time.monotonic() - self._began, "coordinator_seconds": self._working}
+        seconds = {"seconds": awake.now() - self._began, "coordinator_seconds": self._working}
         self._writer.change(launches, launches.c.id == self._id, **seconds, **more)

@@ -8,6 +8,7 @@ import sqlite3
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
+from pathlib import Path
 
 from sqlalchemy.exc import OperationalError
 
@@ -26,7 +27,8 @@ from nightbridge.study.register import refuse_changes, register
 from nightbridge.study.settings import Settings
 from nightbridge.study.splits import open_splits
 from nightbridge.text import duration, one_line
-from nightbridge.workers.interface import Executor, load_job
+from nightbridge.workers.interface import Executor
+from nightbridge.workers.messages import Load
 from nightbridge.workers.pool import Pool
 
 RESERVE_BYTES = 1 << 20  # given back when the disk is full, so that the reason for stopping can be written
@@ -36,9 +38,16 @@ log = logging.getLogger("nightbridge")
 
 
 def launch(
-    folder: RunFolder, settings: Settings, executor: Executor, began: float, *, from_study_file: bool, quiet: bool
+    folder: RunFolder,
+    settings: Settings,
+    executor: Executor,
+    began: float,
+    *,
+    from_study_file: bool,
+    quiet: bool,
+    study_file: Path | None = None,
 ) -> tuple[str, str | None]:
-    """Search until something stops it, and return the reason and its detail. `began` is on the monotonic clock."""
+    """Search until something stops it, and return the reason and its detail. `began` is on the awake clock."""
     study = None
     if not folder.database.exists():
         if taken := [name for name in OWN_NAMES if (folder.path / name).exists()]:
@@ -56,11 +65,11 @@ def launch(
                 open_splits(settings.features, writer.splits(), writer.study.registration)
             space = space_of(writer, settings)
             if spent := _spent(writer, settings):
-                _adopt(writer, settings)
+                _adopt(writer, settings, study_file)
                 log.info(f"The budget of {spent} is used up already. To search on, give a larger total with --{spent}.")
                 return spent, None
             pool = stack.enter_context(
-                closing(Pool(executor, load_job(settings.features, writer.splits(), writer.study.registration)))
+                closing(Pool(executor, Load.of(settings.features, writer.splits(), writer.study.registration)))
             )
             interruption = stack.enter_context(_signals(pool.wake))
             clock = Clock(writer, began)
@@ -68,16 +77,14 @@ def launch(
             try:
                 folder.reserve.write_bytes(bytes(RESERVE_BYTES))
                 _requeue(writer)
-                history, advisor = History(writer.trials(metrics=False)), None
+                history, llm = History(writer.trials(metrics=False)), None
                 if settings.llm:
-                    advisor = LLMProposer(
-                        settings.llm, writer, space, history, pool.wake, from_study_file=from_study_file
-                    )
-                    stack.enter_context(closing(advisor)).check()
-                _adopt(writer, settings)
+                    llm = LLMProposer(settings.llm, writer, space, history, pool.wake, from_study_file=from_study_file)
+                    stack.enter_context(closing(llm)).check()
+                _adopt(writer, settings, study_file)
                 log.info(_opening(writer, settings, history))
                 display = Display(history, settings.budget, writer.study.objective, live)
-                stop = Search(writer, settings, space, history, pool, clock, advisor, display, interruption).run(), None
+                stop = Search(writer, settings, space, history, pool, clock, llm, display, interruption).run(), None
             except Stop as stopped:
                 stop = stopped.args
             except Exception as error:
@@ -109,12 +116,11 @@ def _requeue(writer: Writer) -> None:
     writer.change(schema.trials, schema.trials.c.status == "running", status="queued")
 
 
-def _adopt(writer: Writer, settings: Settings) -> None:
-    with writer.transaction():
-        if writer.study.settings["confirmation"]["folds"] != settings.confirmation.folds:
-            writer.remove(schema.folds)
-        facts = writer.study.facts | {"store": str(settings.features)}
-        writer.change(schema.study, settings=settings.model_dump(mode="json"), facts=facts)
+def _adopt(writer: Writer, settings: Settings, study_file: Path | None) -> None:
+    facts = writer.study.facts | {"store": str(settings.features)}
+    if study_file:
+        facts["study_file"] = str(study_file.resolve())
+    writer.change(schema.study, settings=settings.model_dump(mode="json"), facts=facts)
 
 
 def _opening(record: Record, settings: Settings, history: History) -> str:

@@ -38,7 +38,7 @@ class Pruner:
             bests = [max(point["score"] for point in curve if point["epoch"] <= end) for end in ends]
             self._evidence[trial.arm, trial.config["start"]].append([*bests, trial.score or 0])
 
-    def bars(self, trial: Trial) -> list[list[float]]:
+    def thresholds(self, trial: Trial) -> list[tuple[float, float]]:
         """Epochs, and the score that the trial must have reached by each."""
         if "epochs" not in trial.config or trial.source in ("default", "user") or trial.number % SPARED_EVERY == 0:
             return []
@@ -47,7 +47,7 @@ class Pruner:
             return []
         *early, final = zip(*evidence, strict=True)
         return [
-            [rung * trial.config["epochs"], median(scores)]
+            (rung * trial.config["epochs"], median(scores))
             for rung, scores in zip(RUNGS, early, strict=True)
             if (rank_correlation(scores, final) or 0) >= MIN_CORRELATION
         ]

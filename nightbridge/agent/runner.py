@@ -1,24 +1,26 @@
-"""One trial's life: recorded as running, sent to a worker, paused, tried again if lost, and recorded as ended."""
+"""One trial's life: a row when it is proposed, a job for a worker, and its result written to that row."""
 
 import logging
 from collections import deque
-from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+
+import msgspec
+import numpy as np
 
 from nightbridge.agent.clock import Clock
 from nightbridge.agent.history import History
-from nightbridge.agent.proposers.tpe import Suggestion
+from nightbridge.agent.proposers.interface import Suggestion
 from nightbridge.agent.pruning import Pruner
 from nightbridge.db import schema
 from nightbridge.db.checkpoints import Checkpoints
 from nightbridge.db.rows import Trial
 from nightbridge.db.writer import Writer
+from nightbridge.evaluation.intervals import Tally
 from nightbridge.search_space import cost
 from nightbridge.search_space.shape import DataShape
 from nightbridge.study.settings import Settings
-from nightbridge.workers.interface import Message
-from nightbridge.workers.pool import Pool
+from nightbridge.workers import messages
+from nightbridge.workers.messages import Failed, Finished, Paused
 
 MAX_CRASHES = 2  # of the workers that run one trial; the first may be no fault of its own
 log = logging.getLogger("nightbridge")
@@ -30,17 +32,10 @@ def deadline(seconds: float) -> float:
 
 
 class Runner:
-    def __init__(
-        self,
-        writer: Writer,
-        settings: Settings,
-        history: History,
-        pool: Pool,
-        clock: Clock,
-        ended: Callable[[Trial], None],
-    ) -> None:
-        self._writer, self._settings, self._history, self._pool = writer, settings, history, pool
-        self._clock, self._ended = clock, ended
+    """`waiting` holds the trials that are to be sent again: paused, lost with their worker, or interrupted."""
+
+    def __init__(self, writer: Writer, settings: Settings, history: History, clock: Clock) -> None:
+        self._writer, self._settings, self._history, self._clock = writer, settings, history, clock
         self._shape = DataShape(**writer.study.facts["shape"])
         self._pruner = Pruner(writer, history.trials)
         self._checkpoints = Checkpoints(writer, settings.checkpoints.count, settings.checkpoints.size)
@@ -57,23 +52,78 @@ class Runner:
         self._history.begin(trial)
         return trial
 
-    def send(self, trial: Trial, seconds_left: float) -> None:
-        """Start it, or carry on from its snapshot. It is to end within `seconds_left`, where the search ends."""
-        config, snapshot = trial.config, None
-        if (needed := cost.memory(config, self._shape)) > self._pool.memory:
-            sizes = f"it needs about {needed / 1e9:.1f} GB, and a worker has {self._pool.memory / 1e9:.1f} GB"
-            return self._answered(trial, {"error": f"refused before running: {sizes}"})
+    def refusal(self, trial: Trial, memory: float) -> Failed | None:
+        """Why it is not worth sending to a worker with so many bytes, if so."""
+        needed = cost.memory(trial.config, self._shape)
+        if needed <= memory:
+            return None
+        sizes = f"it needs about {needed / 1e9:.1f} GB, and a worker has {memory / 1e9:.1f} GB"
+        return Failed(f"refused before running: {sizes}")
+
+    def job(self, trial: Trial, seconds_left: float) -> tuple[messages.Trial, float]:
+        """The job that starts it or carries it on, and that job's deadline. The search ends in `seconds_left`."""
+        snapshot = None
         if trial.status == "queued" or trial.seconds or trial.crashes:
             trial.status, snapshot = "running", self._writer.checkpoint(trial.number, "snapshot")
             self._writer.save_trial(trial)
         allowed = max(0, self._settings.budget.for_one_trial - trial.seconds)
-        limits = {"seconds": min(allowed, seconds_left), "pause_after": self._settings.checkpoints.every}
-        if "epochs" in config:
-            limits |= {"score_every": cost.scoring_interval(config, self._shape), "bars": self._pruner.bars(trial)}  # type: ignore[dict-item]
-        job = {"kind": "trial", "config": config, "seed": trial.seed, "limits": limits, "snapshot": snapshot}
-        self._pool.submit(
-            job | {"keep_above": self._worth_keeping(trial)}, deadline(allowed), partial(self._answered, trial)
+        limits = messages.Limits(
+            seconds=min(allowed, seconds_left),
+            pause_after=self._settings.checkpoints.every,
+            score_every=cost.scoring_interval(trial.config, self._shape) if "epochs" in trial.config else 1,
+            pruning_thresholds=self._pruner.thresholds(trial),
         )
+        job = messages.Trial(trial.number, trial.config, trial.seed, limits, self._worth_keeping(trial), snapshot)
+        return job, deadline(allowed)
+
+    def record(self, trial: Trial, result: Paused | Finished | Failed) -> None:
+        """Write down what came back. Afterwards the trial has either ended or is waiting."""
+        had_snapshot = trial.seconds > 0
+        trial.seconds += result.seconds
+        if isinstance(result, Paused):
+            self._pause(trial, result)
+        elif isinstance(result, Finished):
+            self._finish(trial, result)
+        else:
+            self._fail(trial, result)
+        if had_snapshot or isinstance(result, Paused) or (isinstance(result, Finished) and result.checkpoint):
+            self._tidy()
+
+    def _pause(self, trial: Trial, result: Paused) -> None:
+        with self._writer.transaction():
+            self._writer.save_trial(trial, msgspec.to_builtins(result.curve))
+            self._checkpoints.save(trial, "snapshot", result.snapshot, result.sha256, [])
+        self.waiting.appendleft(trial)
+
+    def _finish(self, trial: Trial, result: Finished) -> None:
+        trial.status = "pruned" if result.ended == "pruned" else "complete"
+        trial.score, trial.clock = result.metrics[self._writer.study.objective], self._clock.elapsed
+        trial.best_epoch, trial.ended = result.best_epoch, result.ended
+        trial.work = cost.work(trial.config, self._shape, result.epoch)
+        curve = msgspec.to_builtins(result.curve)
+        with self._writer.transaction():
+            self._writer.save_trial(replace(trial, metrics=result.metrics), curve)
+            self._writer.save_tally(trial.number, Tally(np.array(result.hits), np.array(result.counts)))
+            if kept := result.checkpoint:
+                self._checkpoints.save(trial, "best", kept.weights, kept.sha256, kept.examples)
+            elif trial.seconds > result.seconds:
+                self._checkpoints.forget(trial.number)
+        self._history.end(trial)
+        self._pruner.learn(trial, curve)
+
+    def _fail(self, trial: Trial, result: Failed) -> None:
+        trial.crashes += result.lost
+        if result.lost and trial.crashes < MAX_CRASHES:
+            self._writer.save_trial(trial)
+            log.warning(f"Trial {trial.number} runs again: {result.error}.")
+            self.waiting.appendleft(trial)
+            return
+        trial.status, trial.error, trial.clock = "failed", result.error, self._clock.elapsed
+        trial.work = cost.work(trial.config, self._shape)
+        with self._writer.transaction():
+            self._writer.save_trial(trial)
+            self._checkpoints.forget(trial.number)
+        self._history.end(trial)
 
     def _worth_keeping(self, trial: Trial) -> float | None:
         """The score above which a trial's weights could be kept, for its rank or as a finalist."""
@@ -83,42 +133,6 @@ class Runner:
             return floor
         last = self._history.leaders[len(finalists) - 1]
         return min(floor, last.score or 0, max(leader.score or 0, finalists[-1].score or 0))
-
-    def _answered(self, trial: Trial, answer: Message) -> None:
-        trial.seconds += answer.get("seconds", 0)
-        trial.crashes += answer.get("lost", False)
-        if "snapshot" in answer or (answer.get("lost") and trial.crashes < MAX_CRASHES):
-            with self._writer.transaction():
-                self._writer.save_trial(trial, answer.get("curve"))
-                if "snapshot" in answer:
-                    self._checkpoints.save(trial, "snapshot", answer["snapshot"], answer["sha256"], [])
-            if "snapshot" in answer:
-                self._tidy()
-            else:
-                log.warning(f"Trial {trial.number} runs again: {answer['error']}.")
-            self.waiting.appendleft(trial)
-        else:
-            self._finish(trial, answer)
-
-    def _finish(self, trial: Trial, answer: Message) -> None:
-        trial.clock, trial.error, metrics = self._clock.elapsed, answer.get("error"), answer.get("metrics", {})
-        trial.status = "failed" if trial.error else "pruned" if answer["ended"] == "pruned" else "complete"
-        trial.work = cost.work(trial.config, self._shape, answer.get("epoch"))
-        if not trial.error:
-            trial.score = metrics[self._writer.study.objective]
-            trial.best_epoch, trial.ended = answer["best_epoch"], answer["ended"]
-        had_snapshot = trial.seconds > answer.get("seconds", 0)
-        with self._writer.transaction():
-            self._writer.save_trial(replace(trial, metrics=metrics), answer.get("curve"))
-            if "weights" in answer:
-                self._checkpoints.save(trial, "best", answer["weights"], answer["sha256"], answer["examples"])
-            elif had_snapshot:
-                self._checkpoints.forget(trial.number)
-        self._history.end(trial)
-        self._pruner.learn(trial, answer.get("curve", ()))
-        if "weights" in answer or had_snapshot:
-            self._tidy()
-        self._ended(trial)
 
     def _tidy(self) -> None:
         """Keep the leader, the finalists, and whatever was confirmed last or judged."""

@@ -1,6 +1,5 @@
 """A trial's weights: from its checkpoint, or trained and scored again if that is gone."""
 
-from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,8 +7,8 @@ from nightbridge.db.record import Record
 from nightbridge.db.rows import Trial
 from nightbridge.errors import InputError
 from nightbridge.features.progress import say
-from nightbridge.workers.interface import load_job
-from nightbridge.workers.local import LocalWorker
+from nightbridge.workers.local import run_once
+from nightbridge.workers.messages import Failed, Fit, Fitted, Load
 
 
 @dataclass(frozen=True)
@@ -23,10 +22,9 @@ def weights_of(record: Record, trial: Trial, features: Path | str | None = None)
     if content := record.checkpoint(trial.number):
         return Weights(content, trial.metrics, False)
     say(f"Trial {trial.number}'s checkpoint is gone, so it is trained and scored again.")
-    load = load_job(features or record.study.facts["store"], record.splits(), record.study.registration)
-    job = {"kind": "trial", "config": trial.config, "seed": trial.seed, "limits": {"epochs": trial.best_epoch}}
-    with closing(LocalWorker()) as worker:
-        answer = worker.answer(load, job)
-    if "error" in answer:
-        raise InputError(f"Trial {trial.number} could not be trained again: {answer['error']}")
-    return Weights(answer["weights"], answer["metrics"], True)
+    load = Load.of(features or record.study.facts["store"], record.splits(), record.study.registration)
+    result = run_once(load, Fit(trial.number, trial.config, trial.seed, trial.best_epoch or 0))
+    if isinstance(result, Failed):
+        raise InputError(f"Trial {trial.number} could not be trained again: {result.error}")
+    assert isinstance(result, Fitted)
+    return Weights(result.checkpoint.weights, result.metrics, True)

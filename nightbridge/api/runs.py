@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
-from time import monotonic
 from typing import Any
 
+from nightbridge import awake
 from nightbridge.db.run_folder import RunFolder
 from nightbridge.errors import InputError
 from nightbridge.study.settings import Settings
@@ -44,7 +44,10 @@ def run(
 ) -> Outcome:
     """Start the search of a study file, or of a dictionary with the same keys, or carry it on."""
     settings = with_budget(read(study), time, trials)
-    return _search(RunFolder(dir), settings, workers, device, ray, from_study_file=True, quiet=quiet)
+    study_file = None if isinstance(study, Mapping) else Path(study)
+    return _search(
+        RunFolder(dir), settings, workers, device, ray, from_study_file=True, quiet=quiet, study_file=study_file
+    )
 
 
 def resume(
@@ -79,9 +82,9 @@ def with_budget(settings: Settings, time: str | float | None, trials: int | None
 
 
 def _search(
-    folder: RunFolder, settings: Settings, workers: int | None, device: str, ray: str | None, **how: bool
+    folder: RunFolder, settings: Settings, workers: int | None, device: str, ray: str | None, **how: Any
 ) -> Outcome:
-    began, device = monotonic(), device.lower()
+    began, device = awake.now(), device.lower()
     if not re.fullmatch(r"auto|cpu|mps|cuda(:\d{1,3})?", device):
         raise InputError("The device must be auto, cpu, mps, cuda or cuda:N.")
     if workers is not None and not 1 <= workers <= MAX_WORKERS:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import torch
 
+from nightbridge.devices import open_device
 from nightbridge.errors import InputError
 
 PRECISIONS = ("auto", "float32", "bfloat16")
@@ -21,12 +22,9 @@ class Precision:
         """`auto` takes bfloat16 only where the hardware has it, since emulating it is slower than float32."""
         if precision not in PRECISIONS:
             raise InputError(f"There is no precision named {precision!r}. Choose from {', '.join(PRECISIONS)}.")
-        if device == "auto":
-            device = "cuda" if torch.cuda.is_available() else "cpu"
-        try:
-            place = torch.ones(1, device=device).device
-        except (RuntimeError, AssertionError, ImportError):
-            raise InputError(f"The device {device!r} is not available here. Use auto, cpu, cuda or cuda:N.") from None
+        place = open_device(device)
+        if device == "auto" and place.type == "mps":  # the encoders have not been checked there
+            place = torch.device("cpu")
         if precision != "auto":
             return cls(place, precision == "bfloat16")
         if place.type == "cuda":

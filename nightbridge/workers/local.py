@@ -5,15 +5,13 @@ import signal
 import subprocess
 import sys
 import tempfile
-import threading
-from contextlib import suppress
+from contextlib import closing, suppress
 
-import msgpack
 import psutil
 
 from nightbridge.text import one_line
-from nightbridge.workers.interface import Message, WorkerLost
-from nightbridge.workers.main import MAX_MESSAGE
+from nightbridge.workers.channel import BadMessage, Channel, PeerGone
+from nightbridge.workers.messages import Failed, Job, Load, Loaded, Result
 
 WORKERS_A_CARD = 3  # small networks leave most of a card idle
 BYTES_A_WORKER = 1.5e9
@@ -26,47 +24,32 @@ _ENVIRONMENT = {
 
 
 class LocalWorker:
+    """A process that runs `workers/main.py`."""
+
     def __init__(self) -> None:
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115
+        self._channel, far_end = Channel.pair()
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "nightbridge.workers.main"],  # -P: import nothing from this folder
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
+            # -P: import nothing from the current folder
+            [sys.executable, "-P", "-m", "nightbridge.workers.main", str(far_end.fileno())],
+            stdin=subprocess.DEVNULL,
+            stdout=self._errors,
             stderr=self._errors,
-            bufsize=0,
+            pass_fds=[far_end.fileno()],
             env=os.environ | _ENVIRONMENT,
             start_new_session=True,  # Ctrl-C and a lost terminal are for the coordinator to handle
         )
-        self._answers = msgpack.Unpacker(self._process.stdout, max_buffer_size=MAX_MESSAGE)
+        far_end.release()
 
-    def call(self, job: Message, timeout: float | None = None) -> Message:
-        assert self._process.stdin
-        late = threading.Event()
-
-        def give_up() -> None:
-            late.set()
-            self.close()
-
-        timer = threading.Timer(timeout or threading.TIMEOUT_MAX, give_up)
-        timer.daemon = True
-        timer.start()
+    def call(self, job: Job) -> Result:
         try:
-            rest = memoryview(msgpack.packb(job))
-            while rest:
-                rest = rest[self._process.stdin.write(rest) :]
-            return dict(next(self._answers))
-        except (BrokenPipeError, StopIteration):
-            raise TimeoutError if late.is_set() else WorkerLost(self._cause()) from None
-        finally:
-            timer.cancel()
-
-    def answer(self, load: Message, job: Message) -> Message:
-        """Load the data and do one job, outside a search. A failure has `error`."""
-        try:
-            loaded = self.call(load)
-            return loaded if "error" in loaded else self.call(job)
-        except WorkerLost as error:
-            return {"error": str(error)}
+            self._channel.send(job)
+            result: Result = self._channel.receive(Result)
+        except BadMessage as error:
+            return Failed(str(error), damaged=True)
+        except PeerGone:
+            return Failed(self._cause(), lost=True, damaged=True)
+        return result
 
     def _cause(self) -> str:
         code = self._process.wait()
@@ -81,8 +64,16 @@ class LocalWorker:
 
     def close(self) -> None:
         self._process.kill()
+        self._channel.close()
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(2)
+
+
+def run_once(load: Load, job: Job) -> Result:
+    """Start a worker for one job, outside a search."""
+    with closing(LocalWorker()) as worker:
+        loaded = worker.call(load)
+        return loaded if isinstance(loaded, Failed) else worker.call(job)
 
 
 class LocalExecutor:
@@ -100,12 +91,12 @@ class LocalExecutor:
         except IndexError:
             return LocalWorker()
 
-    def capacity(self, loaded: Message | None) -> int:
+    def capacity(self, loaded: Loaded | None) -> int:
         if self._workers:
             return self._workers if loaded else min(self._workers, self._most)
-        if loaded is None or loaded["device"] == "mps":
+        if loaded is None or loaded.device == "mps":
             return min(2, self._most)
-        return min(self._most, WORKERS_A_CARD * loaded["cards"] or self._most)
+        return min(self._most, WORKERS_A_CARD * loaded.cards or self._most)
 
     def close(self) -> None:
         while self._early:

@@ -1,36 +1,34 @@
-"""A worker process. Jobs arrive on stdin and answers leave on stdout, and it ends the moment that stdin closes."""
+"""A worker process. It is given its end of a channel, and ends the moment that the other end closes."""
 
 import os
-import queue
 import sys
 import threading
-from typing import Any
+from queue import SimpleQueue
 
-import msgpack
+from nightbridge.workers.channel import Channel, ChannelError
+from nightbridge.workers.messages import Job
 
-MAX_MESSAGE = 2**32 - 1
 
-
-def _listen(jobs: "queue.SimpleQueue[Any]") -> None:
+def _listen(channel: Channel, jobs: SimpleQueue[Job]) -> None:
     try:
-        for job in msgpack.Unpacker(os.fdopen(0, "rb", 0), max_buffer_size=MAX_MESSAGE):
-            jobs.put(job)
+        while True:
+            jobs.put(channel.receive(Job))
+    except ChannelError as error:
+        print(error, file=sys.stderr, flush=True)
     finally:
         os._exit(0)  # the coordinator is gone, however it went
 
 
 def main() -> None:
-    answers = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # whatever a library prints must not reach the coordinator as an answer
-    jobs: queue.SimpleQueue[Any] = queue.SimpleQueue()
-    threading.Thread(target=_listen, args=(jobs,), daemon=True).start()
+    channel = Channel(int(sys.argv[1]))
+    jobs: SimpleQueue[Job] = SimpleQueue()
+    threading.Thread(target=_listen, args=(channel, jobs), daemon=True).start()
 
-    from nightbridge.workers.jobs import TrialService
+    from nightbridge.workers.jobs import JobHandler
 
-    service = TrialService()
+    handler = JobHandler()
     while True:
-        answers.write(msgpack.packb(service.handle(jobs.get())))
-        answers.flush()
+        channel.send(handler.handle(jobs.get()))
 
 
 if __name__ == "__main__":

@@ -1,37 +1,62 @@
 """A number of workers, each minded by a thread that replaces it when it dies, hangs or is damaged."""
 
+import logging
 import threading
-from collections import deque
-from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass, field
 from queue import Empty, SimpleQueue
 
+from msgspec.structs import replace
+
+from nightbridge import awake
 from nightbridge.errors import InputError
 from nightbridge.text import duration
-from nightbridge.workers.interface import Executor, Message, Worker, WorkerLost
+from nightbridge.workers.interface import Executor, Worker
+from nightbridge.workers.messages import Failed, Job, Load, Loaded, Result
 
-MAX_FAILED_STARTS = 6  # of one place in the pool, in a row
-Done = Callable[[Message], None]
-_Order = tuple[Message, float, Done]
+FIRST_LOAD_SECONDS = 3600  # a large store on a slow disk; later loads get a multiple of what the slowest took
+RETRY_WAITS = (0, 0, 1, 2, 5, 15, 30, 60, 120, 240)  # seconds before each try to replace a worker
+FIRST_TRIES = 3  # where no worker has loaded yet
+log = logging.getLogger("nightbridge")
+
+
+@dataclass(frozen=True)
+class Answer:
+    """A job and what came of it."""
+
+    job: Job
+    result: Result
+
+
+@dataclass(eq=False)
+class _Slot:
+    """One place in the pool, which one worker after another fills."""
+
+    number: int
+    orders: SimpleQueue[tuple[Job, float] | None] = field(default_factory=SimpleQueue)
+    worker: Worker | None = None
+    deadline: float | None = None  # of the call under way, on the awake clock
+    is_late: bool = False
 
 
 class Pool:
-    """Every job gets one answer, in the coordinator's thread. A failure has `error`, and `lost` if the worker died."""
+    """Every job that is sent is received once, with its result. Only the coordinator's thread calls it."""
 
-    def __init__(self, executor: Executor, load: Message) -> None:
-        self._executor, self._load = executor, load | {"device": executor.device}
-        self._events: SimpleQueue[Callable[[], None]] = SimpleQueue()
-        self._orders: list[SimpleQueue[_Order | None]] = []
-        self._workers: dict[int, Worker] = {}
-        self._idle: deque[int] = deque()
-        self._closed = False
+    def __init__(self, executor: Executor, load: Load) -> None:
+        self._executor, self._load = executor, replace(load, device=executor.device)
+        self._events: SimpleQueue[tuple[_Slot, Answer | Loaded | Exception] | None] = SimpleQueue()
+        self._slots: list[_Slot] = []
+        self._idle: list[_Slot] = []
+        self._given_up = 0
+        self._slowest_load: float | None = None
+        self._closed = threading.Event()
         self.busy = 0
-        self.loaded: dict[int, Message] = {}  # each place's answer to `load`
+        self.loaded: dict[int, Loaded] = {}  # by slot
         self._grow(executor.capacity(None))
 
     @property
     def size(self) -> int:
-        return len(self._orders)
+        return len(self._slots) - self._given_up
 
     @property
     def idle(self) -> int:
@@ -40,97 +65,126 @@ class Pool:
     @property
     def memory(self) -> float:
         """Bytes that one job may take. Workers on one device share it."""
-        return min(
-            loaded["memory"] / sum(other["place"] == loaded["place"] for other in self.loaded.values())
-            for loaded in self.loaded.values()
-        )
+        places = [loaded.place for loaded in self.loaded.values()]
+        return min(loaded.memory / places.count(loaded.place) for loaded in self.loaded.values())
 
-    def submit(self, job: Message, timeout: float, done: Done) -> None:
-        self._orders[self._idle.pop()].put((job, timeout, done))
+    def send(self, job: Job, timeout: float) -> None:
+        """Give a job to an idle worker. After `timeout` seconds it fails, and the worker is replaced."""
+        self._idle.pop().orders.put((job, timeout))
         self.busy += 1
 
-    def wait(self, timeout: float) -> Callable[[], None]:
-        """Block until something happens, and return what is to be done about it."""
+    def receive(self, timeout: float) -> Answer | None:
+        """Wait until something happens. None if that was not the end of a job. Raises when no worker can start."""
+        self._end_late_calls()
         try:
-            return self._events.get(timeout=timeout)
+            event = self._events.get(timeout=timeout)
         except Empty:
-            return _nothing
+            return None
+        match event:
+            case slot, Answer() as answer:
+                self.busy -= 1
+                if not _is_damaged(answer.result):
+                    self._idle.append(slot)
+                return answer
+            case slot, Loaded() as loaded:
+                self.loaded[slot.number] = loaded
+                self._idle.append(slot)
+                self._grow(self._executor.capacity(loaded))
+            case slot, Exception() as error:
+                self._give_up(slot, error)
+        return None
 
     def wake(self) -> None:
-        """End a `wait`. Safe in any thread and in a signal handler."""
-        self._events.put(_nothing)
+        """End a `receive`. Safe in any thread and in a signal handler."""
+        self._events.put(None)
 
     def close(self) -> None:
-        self._closed = True
-        for orders in self._orders:
-            orders.put(None)
-        for worker in list(self._workers.values()):
-            worker.close()
+        self._closed.set()
+        for slot in self._slots:
+            slot.orders.put(None)
+            if slot.worker:
+                slot.worker.close()
 
     def _grow(self, size: int) -> None:
-        for slot in range(len(self._orders), size):
-            self._orders.append(SimpleQueue())
-            threading.Thread(target=self._mind, args=(slot,), daemon=True, name=f"worker {slot}").start()
+        for number in range(len(self._slots), size):
+            self._slots.append(slot := _Slot(number))
+            threading.Thread(target=self._mind, args=(slot,), daemon=True, name=f"worker {number}").start()
 
-    def _mind(self, slot: int) -> None:
+    def _give_up(self, slot: _Slot, error: Exception) -> None:
+        """The search goes on while one worker is left: a card in exclusive mode, for one, takes no second."""
+        self._given_up += 1
+        self.loaded.pop(slot.number, None)
+        if not self.size or not isinstance(error, InputError):
+            raise error
+        level = logging.WARNING if self.loaded else logging.DEBUG  # if all fail, the last one says why
+        log.log(level, f"Going on without worker {slot.number + 1}, which cannot start. {error}")
+
+    def _end_late_calls(self) -> None:
+        for slot in self._slots:
+            deadline, worker = slot.deadline, slot.worker
+            if worker and deadline is not None and awake.now() > deadline:
+                slot.is_late = True
+                worker.close()
+
+    # The methods below run in a slot's own thread.
+
+    def _mind(self, slot: _Slot) -> None:
         try:
-            self._start(slot)
-            self._events.put(lambda: self._idle.append(slot))
-            while order := self._orders[slot].get():
-                self._serve(slot, *order)
+            self._events.put((slot, self._start(slot)))
+            while order := slot.orders.get():
+                job, timeout = order
+                result = self._serve(slot, job, timeout)
+                self._events.put((slot, Answer(job, result)))
+                if _is_damaged(result):
+                    self._events.put((slot, self._start(slot)))
         except Exception as error:
-            failure = error
-
-            def fail() -> None:
-                raise failure
-
-            self._events.put(fail)
+            self._events.put((slot, error))
         finally:
-            with suppress(KeyError):
-                self._workers[slot].close()
+            if slot.worker:
+                slot.worker.close()
 
-    def _start(self, slot: int) -> None:
-        for _ in range(MAX_FAILED_STARTS):
-            if self._closed:
-                raise WorkerLost("the pool is closed")
-            self._workers[slot] = worker = self._executor.spawn()
+    def _serve(self, slot: _Slot, job: Job, timeout: float) -> Result:
+        if slot.worker and not slot.worker.is_alive():  # it died while idle, which is no fault of this job
+            with suppress(InputError):  # the job is then lost, and goes to another worker
+                self._start(slot, tries=1)
+        return self._call(slot, job, timeout)
+
+    def _start(self, slot: _Slot, tries: int | None = None) -> Loaded:
+        """Fill the slot. What stops a replacement may well pass, so that is tried for longer than a first worker."""
+        is_first = slot.worker is None
+        cause = "the pool is closed"
+        for wait in RETRY_WAITS[: tries or (FIRST_TRIES if is_first else None)]:
+            if slot.worker:
+                slot.worker.close()
+            if self._closed.wait(wait):
+                break
+            began = awake.now()
             try:
-                loaded = worker.call(self._load | {"slot": slot})
-            except WorkerLost as error:
+                slot.worker = self._executor.spawn()
+            except OSError as error:  # out of memory or of processes
                 cause = str(error)
                 continue
-            if "error" in loaded:
-                raise InputError(loaded["error"])
-            self._events.put(lambda loaded=loaded: self._joined(slot, loaded))  # type: ignore[misc]
-            return
-        raise InputError(f"Workers die as they start: {cause}.")
+            timeout = FIRST_LOAD_SECONDS if self._slowest_load is None else 120 + 10 * self._slowest_load
+            result = self._call(slot, replace(self._load, slot=slot.number), timeout)
+            if isinstance(result, Loaded):
+                self._slowest_load = max(self._slowest_load or 0, awake.now() - began)
+                return result
+            assert isinstance(result, Failed)
+            if is_first and not result.damaged:
+                raise InputError(result.error)
+            cause = result.error
+            log.debug(f"Worker {slot.number + 1} did not start: {cause}")
+        raise InputError(f"Workers fail as they start: {cause.rstrip('.')}.")
 
-    def _joined(self, slot: int, loaded: Message) -> None:
-        self.loaded[slot] = loaded
-        self._grow(self._executor.capacity(loaded))
-
-    def _serve(self, slot: int, job: Message, timeout: float, done: Done) -> None:
-        if not self._workers[slot].is_alive():  # it died while idle, which is no fault of this job
-            self._start(slot)
-        try:
-            answer = self._workers[slot].call(job, timeout)
-        except WorkerLost as error:
-            answer = {"error": str(error), "lost": True, "damaged": True}
-        except TimeoutError:
-            answer = {"error": f"missed its deadline of {duration(timeout)}", "damaged": True, "seconds": timeout}
-
-        def deliver() -> None:
-            self.busy -= 1
-            if not answer.get("damaged"):
-                self._idle.append(slot)
-            done(answer)
-
-        self._events.put(deliver)
-        if answer.get("damaged"):
-            self._workers[slot].close()
-            self._start(slot)
-            self._events.put(lambda: self._idle.append(slot))
+    def _call(self, slot: _Slot, job: Job, timeout: float) -> Result:
+        assert slot.worker
+        slot.is_late, slot.deadline = False, awake.now() + timeout
+        result = slot.worker.call(job)
+        slot.deadline = None
+        if slot.is_late:
+            return Failed(f"missed its deadline of {duration(timeout)}", damaged=True, seconds=timeout)
+        return result
 
 
-def _nothing() -> None:
-    pass
+def _is_damaged(result: Result) -> bool:
+    return isinstance(result, Failed) and result.damaged

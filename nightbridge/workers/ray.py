@@ -12,11 +12,11 @@ import msgspec
 
 from nightbridge.errors import InputError
 from nightbridge.features.extract import Job, Spread
-from nightbridge.study.registration import Registration
 from nightbridge.study.splits import open_splits
 from nightbridge.text import one_line
-from nightbridge.workers.interface import Message, WorkerLost
+from nightbridge.workers import messages
 from nightbridge.workers.local import WORKERS_A_CARD
+from nightbridge.workers.messages import Failed, Load, Result
 
 EXTRACTION_CORES = 4  # for one copy of the encoders, where a node has so many
 _encoders: dict[str, Any] = {}  # in a worker process: the settings, and the service that was made for them
@@ -45,31 +45,35 @@ class _Trials:
     """The actor. It imports torch on its own node."""
 
     def __init__(self, store: Any) -> None:
-        from nightbridge.workers.jobs import TrialService
+        from nightbridge.workers.jobs import JobHandler
 
-        self._service = TrialService(store)
+        self._handler = JobHandler(store)
 
-    def handle(self, job: Message) -> Message:
-        return self._service.handle(job)
+    def handle(self, job: bytes) -> bytes:
+        return msgspec.msgpack.encode(self._handler.handle(msgspec.msgpack.decode(job, type=messages.Job)))
 
 
 class RayWorker:
+    """An actor, which is started by its first job."""
+
     def __init__(self, executor: "RayExecutor") -> None:
         self._executor, self._ray = executor, executor.ray
         self._actor: Any = None
         self._closed = False
 
-    def call(self, job: Message, timeout: float | None = None) -> Message:
+    def call(self, job: messages.Job) -> Result:
+        if isinstance(job, Load) and not self._closed:
+            self._actor = self._executor.actor(job)
         if self._closed:
-            raise WorkerLost("the worker was closed")
-        self._actor = self._actor or self._executor.actor(job)
+            return Failed("the worker was closed", lost=True, damaged=True)
         try:
-            return dict(self._ray.get(self._actor.handle.remote(job), timeout=timeout))
-        except self._ray.exceptions.GetTimeoutError:
-            raise TimeoutError from None
+            answer = self._ray.get(self._actor.handle.remote(msgspec.msgpack.encode(job)))
         except self._ray.exceptions.RayError as error:
             self.close()
-            raise WorkerLost(f"the Ray worker was lost: {one_line(str(error).strip().splitlines()[-1], 300)}") from None
+            cause = one_line(str(error).strip().splitlines()[-1], 300)
+            return Failed(f"the Ray worker was lost: {cause}", lost=True, damaged=True)
+        result: Result = msgspec.msgpack.decode(answer, type=Result)
+        return result
 
     def is_alive(self) -> bool:
         return not self._closed
@@ -83,6 +87,8 @@ class RayWorker:
 
 
 class RayExecutor:
+    """Starts one actor for each core of a cluster, or a few for each card."""
+
     def __init__(self, address: str, device: str = "auto", workers: int | None = None) -> None:
         if device not in ("auto", "cpu", "cuda"):
             raise InputError("With --ray the device is auto, cpu or cuda; Ray chooses the cards.")
@@ -99,17 +105,17 @@ class RayExecutor:
         self._store: Any = None
         self._lock = threading.Lock()
 
-    def actor(self, load: Message) -> Any:
+    def actor(self, load: Load) -> Any:
         with self._lock:
             if self._store is None:
-                store = open_splits(load["folder"], load["splits"], msgspec.convert(load["registration"], Registration))
+                store = open_splits(load.folder, load.splits, load.registration)
                 self._store = self.ray.put(store.packed(store.arrays))
             return self._class.remote(self._store)
 
     def spawn(self) -> RayWorker:
         return RayWorker(self)
 
-    def capacity(self, loaded: Message | None) -> int:
+    def capacity(self, loaded: messages.Loaded | None) -> int:
         return self._size
 
     def close(self) -> None:

@@ -6,8 +6,9 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from nightbridge.agent.confirmation import rank
-from nightbridge.agent.proposers.tpe import RandomProposer, TPEProposer
+from nightbridge.agent.final_selection import rank
+from nightbridge.agent.proposers.random import RandomProposer
+from nightbridge.agent.proposers.tpe import TPEProposer
 from nightbridge.agent.pruning import Pruner
 from nightbridge.db.rows import Trial
 from nightbridge.evaluation.intervals import Tally, interval
@@ -68,10 +69,10 @@ def test_halving_is_used_only_where_early_ranks_predict_final_ones(slope, bars):
     pruner = Pruner(SimpleNamespace(fetch=lambda query: []), {})
     trial = Trial(11, "complete", "baseline", "optuna", {"epochs": 20, "start": "scratch"}, 0)
     for index in range(10):
-        assert index >= 8 or pruner.bars(trial) == []
+        assert index >= 8 or pruner.thresholds(trial) == []
         trial.score = 0.6 + slope * index / 100
         pruner.learn(trial, [{"epoch": 5, "score": 0.3 + index / 100}, {"epoch": 20, "score": trial.score}])
-    assert np.allclose(pruner.bars(trial), bars) and len(pruner.bars(trial)) == len(bars)
+    assert np.allclose(pruner.thresholds(trial), bars) and len(pruner.thresholds(trial)) == len(bars)
 
 
 def simulate(rng, configurations=200, finalists=8):
@@ -89,7 +90,7 @@ def simulate(rng, configurations=200, finalists=8):
 
     leaders = np.argsort([-tally(trial, np.arange(160)).value for trial in range(configurations)])[:finalists]
     folds = np.array_split(rng.permutation(640), 5)
-    winner = rank({trial: [tally(trial, fold) for fold in folds] for trial in leaders})[0]["trial"]
+    winner = rank({trial: Tally.joined([tally(trial, fold) for fold in folds]) for trial in leaders})[0]["trial"]
     found = interval(tally(winner, np.arange(640, 800)))
     return leaders[0] == truth.argmax(), winner == truth.argmax(), found["low"] <= truth[winner] <= found["high"]
 

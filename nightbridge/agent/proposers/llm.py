@@ -4,7 +4,7 @@ import logging
 import math
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import asdict
 
@@ -12,6 +12,7 @@ from sqlalchemy import select
 from sqlalchemy.exc import OperationalError
 
 from nightbridge.agent.history import History
+from nightbridge.agent.proposers.interface import Proposer, Suggestion
 from nightbridge.db.rows import FINISHED
 from nightbridge.db.schema import calls, proposals, trials
 from nightbridge.db.writer import Writer
@@ -38,7 +39,7 @@ FIRST_WAIT, LONGEST_WAIT = 1.0, 300.0
 log = logging.getLogger("nightbridge")
 
 
-class LLMProposer:
+class LLMProposer(Proposer):
     """Every method is called from the coordinator's thread. `wake` is called from another when a call has ended."""
 
     def __init__(
@@ -109,13 +110,13 @@ class LLMProposer:
         if self._caller.call is None and (self._rejected or not self._ready) and self._may_call() and self._can_learn():
             self._ask(suggest())
 
-    def take(self) -> tuple[int, Config] | None:
-        """A proposal's id and configuration, if it is the LLM's turn and one is ready."""
+    def ask(self, seen: Collection[str]) -> Suggestion | None:
+        """A proposal, if it is the LLM's turn and one is ready."""
         self._had_turn = True
         while self._turns.owed() and self._ready:
             number, config = self._ready.popleft()
-            if key_of(config) not in self._history.seen:
-                return number, config
+            if key_of(config) not in seen:
+                return Suggestion(config, "llm", number)
             reason = "this configuration was tried while the proposal waited."
             self._writer.change(proposals, proposals.c.id == number, status="repeated", reason=reason)
         return None

@@ -3,52 +3,23 @@
 import math
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
 
 from nightbridge.agent.proposers.family_tpe import FamilyTPE
+from nightbridge.agent.proposers.interface import Suggestion
+from nightbridge.agent.proposers.random import RandomProposer
 from nightbridge.db.rows import Trial
 from nightbridge.search_space import cost
 from nightbridge.search_space.parameter import Config
 from nightbridge.search_space.space import Space, key_of
 
-TPE_TRIES, RANDOM_TRIES = 12, 1000  # to find a configuration that is new
+TPE_TRIES = 12  # to find a configuration that is new
 YOUNG = 6  # trials, during which a family takes the cheapest of a few suggestions, with the leader's settings
 KEEPING = 0.6  # the share of its best trial's values that a young family keeps, since TPE still draws at random
 BORROWING = 0.6  # how often a trailing family takes the leader's settings after that
 PRICE_OF_DOUBLING = 0.002  # the score by which a family must lead one that takes half its work
 STALE_AFTER = 60  # trials without a new best, after which a family's weight has fallen by 30%
-
-
-@dataclass(frozen=True)
-class Suggestion:
-    config: Config
-    source: str
-    proposal: int | None = None
-
-
-class Proposer(Protocol):
-    def ask(self, seen: Collection[str]) -> Suggestion | None:
-        """A valid configuration whose key is not in `seen`, or None if none can be found."""
-
-    def began(self, trial: Trial) -> None: ...
-
-    def ended(self, trial: Trial) -> None: ...
-
-
-class RandomProposer:
-    def __init__(self, space: Space, rng: np.random.Generator) -> None:
-        self._space, self._rng = space, rng
-
-    def ask(self, seen: Collection[str], **fixed: str) -> Suggestion | None:
-        drawn = (self._space.draw(self._rng, **fixed) for _ in range(RANDOM_TRIES))
-        return next((Suggestion(config, "random") for config in drawn if key_of(config) not in seen), None)
-
-    def began(self, trial: Trial) -> None:
-        """Chance learns nothing."""
-
-    ended = began
 
 
 @dataclass

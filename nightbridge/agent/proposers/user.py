@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from nightbridge.agent.proposers.tpe import Suggestion
+from nightbridge.agent.proposers.interface import Proposer, Suggestion
 from nightbridge.agent.space import space_of
 from nightbridge.db.record import read_run
 from nightbridge.db.schema import proposals
@@ -41,7 +41,9 @@ def queue(run: Path | str, values: Mapping[str, object], *, note: str = "", like
     return config
 
 
-class UserQueue:
+class UserQueue(Proposer):
+    """What `queue` has left in the run folder, first come first served."""
+
     def __init__(self, writer: Writer, space: Space) -> None:
         self._writer, self._space = writer, space
         rows = writer.rows(proposals, proposals.c.source == "user", proposals.c.status == "waiting")
@@ -62,7 +64,7 @@ class UserQueue:
             self._waiting.append(Suggestion(config, "user", number))
             path.unlink()
 
-    def take(self, seen: Collection[str]) -> Suggestion | None:
+    def ask(self, seen: Collection[str]) -> Suggestion | None:
         while self._waiting:
             if key_of((suggestion := self._waiting.popleft()).config) not in seen:
                 return suggestion
