@@ -9,16 +9,13 @@ BINS = 4
 MIN_TRIALS = 12
 
 
-def ranks(values: Sequence[float] | np.ndarray) -> np.ndarray:
-    _, position, counts = np.unique(values, return_inverse=True, return_counts=True)
-    return (np.cumsum(counts) - (counts - 1) / 2)[position]
-
-
 def rank_correlation(first: Sequence[float], second: Sequence[float]) -> float | None:
     """Spearman's correlation, or None where it is undefined."""
+    from scipy.stats import spearmanr  # half a second to import, which most commands do without
+
     if len(first) < 3 or len(set(first)) < 2 or len(set(second)) < 2:
         return None
-    return float(np.corrcoef(ranks(first), ranks(second))[0, 1])
+    return float(spearmanr(first, second).statistic)
 
 
 def importance(configs: Sequence[Mapping[str, Any]], scores: Sequence[float]) -> dict[str, float]:
@@ -26,6 +23,8 @@ def importance(configs: Sequence[Mapping[str, Any]], scores: Sequence[float]) ->
 
     It is taken among the trials that have the parameter, with numbers in quartiles, less what chance would explain.
     """
+    from scipy.stats import rankdata as ranks
+
     shares = {}
     for name in sorted({name for config in configs for name in config}):
         values = [config[name] for config in configs if name in config]

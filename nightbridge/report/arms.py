@@ -11,6 +11,7 @@ from nightbridge.db import schema
 from nightbridge.db.record import T
 from nightbridge.db.rows import FINISHED, Trial
 from nightbridge.evaluation.importance import rank_correlation
+from nightbridge.report import result_text
 from nightbridge.report.formatting import counted, dollars, points, table, wrapped
 from nightbridge.report.overview import Overview
 from nightbridge.text import duration, percent
@@ -78,7 +79,7 @@ def compare(view: Overview, trials: Sequence[Trial] | None = None) -> Comparison
     defaults, arms = by_arm(trials)
     clocks = {arm: list(accumulate(trial.seconds for trial in own)) for arm, own in arms.items()}
     count, seconds = min(map(len, arms.values()), default=0), min((clock[-1] for clock in clocks.values()), default=0)
-    spend, proposals = view.record.spend(), view.llm["proposals"] if view.llm else {}
+    spend, proposals = view.record.spend(), view.llm.proposals if view.llm else {}
     rows = {}
     for arm, own in arms.items():
         scores = [trial.score for trial in own if trial.score is not None]
@@ -93,7 +94,7 @@ def compare(view: Overview, trials: Sequence[Trial] | None = None) -> Comparison
             "best_at_equal_trials": best_of(defaults + own[:count]),
             "best_at_equal_seconds": best_of(defaults + own[: bisect(clocks[arm], seconds)]),
         }
-        if "clip_alone" in view.objective and (best := rows[arm]["best"]) is not None:
+        if "clip_alone" in view.objective_columns and (best := rows[arm]["best"]) is not None:
             leader = next(trial for trial in defaults + own if trial.status == "complete" and trial.score == best)
             rows[arm]["clip_alone"] = view.record.trial(leader.number).metrics.get("clip_alone")
     proposed, total = [trial for trial in arms.get("agent", []) if trial.source == "llm"], sum(proposals.values())
@@ -211,8 +212,8 @@ def comparison_lines(view: Overview, found: Comparison) -> list[str]:
     lines = wrapped(found["answer"])
     if found["arms"]:
         start = f"Every arm starts from the default configurations, whose best is {percent(found['best_default'])}."
-        lines += ["", *table(arm_rows(found)), "", *wrapped(f"Validation, on {view.pool()}. {start}")]
-        lines += wrapped(view.against() or "", "References: ")
+        lines += ["", *table(arm_rows(found)), "", *wrapped(f"Validation, on {result_text.pool(view)}. {start}")]
+        lines += wrapped(result_text.against(view) or "", "References: ")
     for key in ("evidence", "caveats", "notes"):
         lines += ["", *(line for sentence in found[key] for line in wrapped(sentence, "- "))] if found[key] else []
     return lines

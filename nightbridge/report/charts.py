@@ -171,7 +171,7 @@ def _cosine(view: Overview, trials: Sequence[Trial]) -> Iterator[Chart]:
 
 
 def _retention(view: Overview, trials: Sequence[Trial]) -> Iterator[Chart]:
-    for name in [name for name in view.measures if name.startswith(RETENTION)][:MAX_LABELS]:
+    for name in [name for name in view.shown_metrics if name.startswith(RETENTION)][:MAX_LABELS]:
         label = one_line(name.removeprefix(RETENTION), 40)
         if axes := _against_objective(view, trials, name, 100, f"retention of {label}, %"):
             if name in view.study.thresholds:

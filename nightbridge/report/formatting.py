@@ -1,26 +1,33 @@
-"""Writing measures, intervals, commands and tables for people."""
+"""Writing metrics, intervals, commands and tables for people."""
 
+import csv
+import io
 import shlex
 import shutil
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from nightbridge.evaluation.metrics import is_fraction
-from nightbridge.text import percent, printable
+from rich.cells import cell_len
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
 
-GAP = "  "
+from nightbridge.evaluation.metrics import is_fraction
+from nightbridge.text import percent, printable, spreadsheet_cell
+
+GAP = 2  # spaces between columns
 
 
 def number(name: str, value: float | None) -> str:
-    """A measure as tables show it: per cent without the sign, where it is a share."""
+    """A metric as tables show it: per cent without the sign, where it is a share."""
     if value is None or is_fraction(name):
         return percent(value)
     return f"{value:.1f}" if "_rank" in name else f"{value:.3f}"
 
 
 def amount(name: str, value: float | None) -> str:
-    """A measure as sentences show it."""
+    """A metric as sentences show it."""
     return number(name, value) + ("%" if value is not None and is_fraction(name) else "")
 
 
@@ -66,6 +73,12 @@ def command(name: str, run: Path, *more: object) -> str:
     return printable(shlex.join(["nightbridge", name, path, *map(str, more)]))
 
 
+def as_csv(columns: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
+    content = io.StringIO()
+    csv.writer(content, lineterminator="\n").writerows(map(spreadsheet_cell, row) for row in [columns, *rows])
+    return content.getvalue().removesuffix("\n")
+
+
 def screen_width() -> int:
     return max(40, shutil.get_terminal_size().columns)
 
@@ -88,27 +101,43 @@ def grid(columns: Sequence[Sequence[str]], optional: Sequence[Sequence[str]] = (
     Columns that do not fit the screen go into a further table under the same first column, so that no figure is ever
     cut. An optional column is shown where there is room for it.
     """
-
-    def padded(column: Sequence[str], left: bool) -> list[str]:
-        cells = [printable(cell) for cell in column]
-        width = max(map(len, cells))
-        return [cell.ljust(width) if left else cell.rjust(width) for cell in cells]
-
-    def fits(block: list[list[str]], column: list[str]) -> bool:
-        return sum(len(other[0]) + len(GAP) for other in block) + len(column[0]) <= screen_width()
-
-    blocks = [[first := padded(columns[0], left=True)]]
-    for index, given in enumerate([*columns[1:], *optional], 1):
-        column = padded(given, left=False)
-        if fits(blocks[-1], column):
+    first, *others = (_Column(column) for column in columns)
+    blocks = [[first]]
+    for column in others:
+        if len(blocks[-1]) > 1 and _width([*blocks[-1], column]) > screen_width():
+            blocks.append([first])
+        blocks[-1].append(column)
+    for column in map(_Column, optional):
+        if _width([*blocks[-1], column]) <= screen_width():
             blocks[-1].append(column)
-        elif index < len(columns):
-            blocks.append([first, column])
-    return [line for block in blocks for line in ("", *(GAP.join(row).rstrip() for row in zip(*block, strict=True)))][
-        1:
-    ]
+    lines = _render(blocks[0])
+    for block in blocks[1:]:
+        lines += ["", *_render(block)]
+    return lines
 
 
 def table(rows: Sequence[Sequence[str]]) -> list[str]:
     """The same, given by rows."""
     return grid(list(zip(*rows, strict=True)))
+
+
+class _Column:
+    def __init__(self, cells: Sequence[str]) -> None:
+        lines = [printable(cell).replace("\n", " ").replace("\t", " ") for cell in cells]
+        self.text = Text("\n".join(lines))  # one cell of many lines, which rich draws far faster than many cells
+        self.width = max(1, *map(cell_len, lines))
+
+
+def _width(block: Sequence[_Column]) -> int:
+    return sum(column.width for column in block) + GAP * (len(block) - 1)
+
+
+def _render(block: Sequence[_Column]) -> list[str]:
+    drawn = Table.grid(padding=(0, GAP, 0, 0))
+    for place, column in enumerate(block):
+        drawn.add_column(justify="right" if place else "left", no_wrap=True, min_width=column.width)
+    drawn.add_row(*(column.text for column in block))
+    content = io.StringIO()
+    console = Console(file=content, width=_width(block) + GAP, height=1, color_system=None, force_jupyter=False)
+    console.print(drawn, crop=False)
+    return [line.rstrip() for line in content.getvalue().removesuffix("\n").split("\n")]

@@ -3,7 +3,6 @@
 import base64
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -13,12 +12,14 @@ from markupsafe import Markup
 
 from nightbridge.db.record import read_run
 from nightbridge.db.rows import Trial
+from nightbridge.errors import InputError
 from nightbridge.evaluation.importance import importance
-from nightbridge.files import write_atomically
-from nightbridge.report import arms, formatting, verdict
+from nightbridge.features.progress import say
+from nightbridge.files import marked_with, write_output
+from nightbridge.report import arms, formatting, headline, queries, result_text, search_text, verdict
 from nightbridge.report.charts import draw_charts
-from nightbridge.report.output import writing
-from nightbridge.report.overview import Overview, untrained
+from nightbridge.report.output import output_path
+from nightbridge.report.overview import Overview
 from nightbridge.report.page_rows import board_data
 from nightbridge.report.table import Selection, select_trials
 from nightbridge.search_space.declaration import PARAMETERS
@@ -28,22 +29,22 @@ from nightbridge.text import duration, percent, printable
 
 ASSETS = Path(__file__).parent / "assets"
 SHOWN_PARAMETERS = 10
-
-
-@dataclass(frozen=True)
-class Bar:
-    """One system on the first screen's chart."""
-
-    system: str
-    value: float
-    is_winner: bool = False
+is_report = marked_with(b": nightbridge report</title>")
 
 
 def write_report(run: Path | str, output: Path | None = None) -> Path:
     with read_run(run) as record:
-        with writing(record.folder, output, "report.html") as path:
-            write_atomically(path, render_page(Overview(record)).encode())
+        path = output_path(record.folder, output, "report.html", is_report)
+        write_output(path, render_page(Overview(record)).encode(), is_report)
         return path
+
+
+def refresh_report(run: Path | str) -> None:
+    """Write RUN/report.html for a command whose own work is done, and so must not fail for the page's sake."""
+    try:
+        write_report(run)
+    except InputError as error:
+        say(f"The report was not written: {error} `nightbridge report RUN -o FILE` writes it elsewhere.")
 
 
 def render_page(view: Overview) -> str:
@@ -58,7 +59,14 @@ def render_page(view: Overview) -> str:
         lstrip_blocks=True,
     )
     pages.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    pages.globals |= {"words": formatting, "arms": arms, "verdict": verdict, "summary": summary, "untrained": untrained}
+    pages.globals |= {
+        "words": formatting,
+        "arms": arms,
+        "verdict": verdict,
+        "summary": summary,
+        "result_text": result_text,
+        "search_text": search_text,
+    }
     pages.filters |= {"percent": percent, "duration": duration, "spelled": spelled}
     return pages.get_template("page.html").render(
         view=view,
@@ -69,32 +77,17 @@ def render_page(view: Overview) -> str:
         store=Path(view.study.facts["store"]).name,
         written=f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
         compute=sum(trial.seconds for trial in trials),
-        bars=_bars(view),
+        bars=headline.bars(view),
+        lead=headline.lead(view),
         comparison=arms.compare(view, trials),
         charts=draw_charts(view, trials),
         importance=_importance(trials),
-        examples=view.examples(),
+        examples=queries.example_queries(view.record, winner) if winner else [],
         audit=view.record.audit(winner) if winner else None,
         board=board_data(view, trials),
         script=Markup(script),
         script_hash=Markup(base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()),
     )
-
-
-def _bars(view: Overview) -> list[Bar]:
-    """The objective of the winner and the references: all on test once it is judged, all on validation until then."""
-    if view.verdict:
-        own, references = verdict.values(view.verdict["metrics"]), view.verdict["references"]
-        references = {system: verdict.values(found) for system, found in references.items()}
-    else:
-        own, references = view.winner.metrics if view.winner else {}, view.study.reference_scores
-    objective = view.study.objective
-    values = {system: scores.get(objective) for system, scores in references.items()}
-    values["its CLIP part alone"] = own.get("clip_alone")
-    bars = [Bar(system, value) for system, value in values.items() if value is not None]
-    if view.winner and (value := own.get(objective)) is not None:
-        bars.append(Bar(f"trial {view.winner.number}", value, is_winner=True))
-    return sorted(bars, key=lambda bar: -bar.value)
 
 
 def _importance(trials: Sequence[Trial]) -> list[dict[str, Any]]:

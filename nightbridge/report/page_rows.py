@@ -1,34 +1,21 @@
 """Every trial as the page's script reads it. Figures are written here, so the page and the terminal round alike."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import select
-
-from nightbridge.db import schema
 from nightbridge.db.rows import Trial
+from nightbridge.report import queries, result_text
 from nightbridge.report.formatting import number
-from nightbridge.report.leaderboard import mark
 from nightbridge.report.overview import Overview
-from nightbridge.report.table import measure_names, smaller_is_better, status_of
+from nightbridge.report.table import smaller_is_better
 from nightbridge.report.trial import LONGEST_TEXT, reasoning, setting
 from nightbridge.search_space.space import summary
 from nightbridge.text import duration, one_line
 
 MAX_POINTS = 100  # of one curve
-Point = tuple[int, float | None, float]  # epoch, loss, score
 
 
-def curves_of(view: Overview) -> dict[int, list[Point]]:
-    found, curves = defaultdict(list), schema.curves
-    rows: Sequence[Any] = view.record.fetch(select(curves).order_by(*curves.primary_key))
-    for trial, epoch, loss, score in rows:
-        found[trial].append((epoch, loss, score))
-    return found
-
-
-def _drawn(curve: Sequence[Point], best: int | None) -> list[Point]:
+def _drawn(curve: Sequence[queries.CurvePoint], best: int | None) -> list[queries.CurvePoint]:
     """A long curve is thinned, but keeps its ends and its best epoch."""
     return [
         (epoch, loss and float(f"{loss:.4g}"), round(100 * score, 2))
@@ -38,17 +25,17 @@ def _drawn(curve: Sequence[Point], best: int | None) -> list[Point]:
 
 
 def board_data(view: Overview, trials: Sequence[Trial]) -> dict[str, Any]:
-    names, objective, curves = measure_names(view), view.study.objective, curves_of(view)
-    proposals = {row.id: row for row in view.record.rows(schema.proposals)}
+    names, objective, curves = view.all_metrics, view.study.objective, queries.curves_by_trial(view.record)
+    proposals = queries.proposals_by_id(view.record)
 
     def row(trial: Trial) -> dict[str, Any]:
         return {
             "trial": trial.number,
-            "mark": mark(view, trial),
-            "status": status_of(view, trial),
+            "mark": result_text.mark(view, trial),
+            "status": view.status_of(trial),
             "arm": trial.arm,
             "source": trial.source,
-            "family": trial.config.get("family"),
+            "family": result_text.family_label(trial),
             "variant": trial.config.get("variant"),
             "meets": view.study.met_by(trial),
             "seconds": round(trial.seconds, 3),
@@ -65,7 +52,7 @@ def board_data(view: Overview, trials: Sequence[Trial]) -> dict[str, Any]:
     return {
         "objective": objective,
         "measures": names,
-        "shown": view.measures,
+        "shown": view.shown_metrics,
         "ascending": [name for name in [*names, "seconds", "trial"] if smaller_is_better(name)],
         "references": [
             [system, [number(name, scores.get(name)) for name in names]]

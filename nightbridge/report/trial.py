@@ -1,14 +1,16 @@
 """`nightbridge show`: one trial in full."""
 
+import math
 from typing import Any
 
 from sqlalchemy import Row
 
 from nightbridge.db.rows import Trial
 from nightbridge.evaluation.metrics import CUTOFFS, DIRECTIONS, POOLED
+from nightbridge.report import result_text
 from nightbridge.report.formatting import amount, number, table, wrapped
-from nightbridge.report.overview import Overview, model_name, untrained
-from nightbridge.report.table import entry, status_of
+from nightbridge.report.overview import Overview
+from nightbridge.report.table import entry
 from nightbridge.search_space.space import summary
 from nightbridge.text import duration, one_line
 
@@ -18,10 +20,10 @@ KINDS = (*(f"r{k}" for k in CUTOFFS), "mean", "median_rank", "mean_rank")
 
 
 def setting(trial: Trial) -> str:
-    ending = f", ended by: {trial.ended}" if trial.ended and trial.ended != trial.status else ""
-    return f"Source {trial.source}, arm {trial.arm}, seed {trial.seed}, {duration(trial.seconds)}{ending}." + untrained(
-        trial
-    )
+    said = f"Source {trial.source}, arm {trial.arm}, seed {trial.seed}, {duration(trial.seconds)}"
+    if trial.ended and trial.ended != trial.status:
+        said += f", ended by: {trial.ended}"
+    return f"{said}.{result_text.untrained(trial)}"
 
 
 def reasoning(objective: str, proposal: Row[Any] | None) -> str:
@@ -36,7 +38,6 @@ def trial_data(view: Overview, trial: Trial) -> dict[str, Any]:
     return entry(view, trial) | {
         "seed": trial.seed,
         "ended": trial.ended,
-        "best_epoch": trial.best_epoch,
         "curve": view.record.curve(trial.number),
         "hypothesis": proposal.hypothesis if proposal else None,
         "predicted": proposal.predicted if proposal else None,
@@ -44,7 +45,7 @@ def trial_data(view: Overview, trial: Trial) -> dict[str, Any]:
 
 
 def _curve_lines(objective: str, curve: list[dict[str, Any]], best_epoch: int | None) -> list[str]:
-    step = -(-len(curve) // SHOWN_EPOCHS)
+    step = math.ceil(len(curve) / SHOWN_EPOCHS)
     rows = [["epoch", "loss", objective, ""]]
     for place, point in enumerate(curve, 1):
         is_best = point["epoch"] == best_epoch
@@ -68,15 +69,17 @@ def _measure_lines(metrics: dict[str, float | None]) -> list[str]:
 
 def trial_lines(view: Overview, trial: Trial) -> list[str]:
     data, objective = trial_data(view, trial), view.study.objective
-    lines = wrapped(f"Trial {trial.number}, {model_name(trial)}: {status_of(view, trial)}")
+    lines = wrapped(f"Trial {trial.number}, {result_text.model_name(trial)}: {view.status_of(trial)}")
     lines += wrapped(setting(trial))
     if trial.score is not None:
         met = "meets" if data["meets_thresholds"] else "does not meet"
-        lines += wrapped(f"{view.score_of(trial)}. It {met} the thresholds there ({view.wanted()}).")
-        lines += wrapped(view.against(trial) or "", "Against ")
+        lines += wrapped(
+            f"{result_text.score_of(view, trial)}. It {met} the thresholds there ({result_text.thresholds(view)})."
+        )
+        lines += wrapped(result_text.against(view, trial) or "", "Against ")
         lines += [line for note in view.notes for line in wrapped(note)]
     if data["winner"] or data["tied_with_winner"]:
-        lines += wrapped(view.standing())
+        lines += wrapped(result_text.standing(view))
     why = reasoning(objective, view.record.proposal(trial))
     sections = {
         "Error": one_line(trial.error or "", LONGEST_TEXT),

@@ -28,10 +28,17 @@ def test_optuna_reads_back_every_trial(tmp_path, name):
     assert "Guess 5." in copies[5].user_attrs["reasoning"]
 
 
-def test_an_earlier_copy_is_replaced_only_on_request(run):
-    (run / "optuna.journal").write_text("notes")
-    assert "--replace" in nightbridge("to-optuna", run, status=2).stderr
+@pytest.mark.parametrize("name", ["copy.journal", "copy.db"])
+def test_only_an_earlier_copy_is_replaced_and_only_on_request(tmp_path, name):
+    run, path = make_run(tmp_path / "run", 2), tmp_path / name
+    nightbridge("to-optuna", run, "-o", path)
+    assert "--replace" in nightbridge("to-optuna", run, "-o", path, status=2).stderr
+    nightbridge("to-optuna", run, "-o", path, "--replace")
     assert "record" in nightbridge("to-optuna", run, "--replace", "-o", run / "study.db", status=2).stderr
-    assert (run / "optuna.journal").read_text() == "notes"
-    nightbridge("to-optuna", run, "--replace")
-    assert "t2v_mean" in (run / "optuna.journal").read_text()
+
+    path.unlink()
+    mine = f"sqlite:///{path}" if name.endswith("db") else optuna.storages.JournalStorage(JournalFileBackend(str(path)))
+    optuna.create_study(storage=mine)
+    before = path.read_bytes()
+    assert "did not make it" in nightbridge("to-optuna", run, "-o", path, "--replace", status=2).stderr
+    assert path.read_bytes() == before

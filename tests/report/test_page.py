@@ -107,7 +107,7 @@ def test_the_page_never_replaces_the_record_or_follows_a_link_out(run, tmp_path)
     (run / "report.html").symlink_to(outside)
     assert "points outside" in nightbridge("report", run, status=2).stderr
     assert "part of a run's record" in nightbridge("report", run, "-o", run / "study.db", status=2).stderr
-    assert "not a plain file" in nightbridge("report", run, "-o", tmp_path, status=2).stderr
+    assert "did not make it" in nightbridge("report", run, "-o", tmp_path, status=2).stderr
     assert "cannot be written" in nightbridge("report", run, "-o", outside / "page.html", status=2).stderr
     assert (run / "study.db").read_bytes() == before and outside.read_text() == "mine"
 
