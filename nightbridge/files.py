@@ -5,7 +5,16 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
+import platformdirs
+
 from nightbridge.errors import InputError
+
+STATE_VARIABLE = "NIGHTBRIDGE_STATE"
+
+
+def state_folder() -> Path:
+    """Where nightbridge keeps what it must remember for this user, across runs and stores. It may not exist yet."""
+    return Path(os.environ.get(STATE_VARIABLE) or platformdirs.user_state_dir("nightbridge"))
 
 
 def write_atomically(path: Path, content: bytes, *, durable: bool = True) -> None:

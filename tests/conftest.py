@@ -17,6 +17,21 @@ def data():
     return Path(folder).resolve()
 
 
+@pytest.fixture(scope="session", autouse=True)
+def state_of_shared_fixtures(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("NIGHTBRIDGE_STATE", str(tmp_path_factory.mktemp("state")))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def state(monkeypatch, tmp_path_factory):
+    """Each test, with the processes that it starts, is a new user who has opened no test videos."""
+    folder = tmp_path_factory.mktemp("state")
+    monkeypatch.setenv("NIGHTBRIDGE_STATE", str(folder))
+    return folder
+
+
 @pytest.fixture(autouse=True)
 def no_real_keys(monkeypatch):
     monkeypatch.delenv("OPENAI_API_KEY", raising=False)

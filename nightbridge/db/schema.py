@@ -43,6 +43,7 @@ study = Table(
     _required("settings", JSON),
     _required("reference_scores", JSON),
     Column("key_check", Text),
+    Column("seal", LargeBinary),
 )
 launches = Table(
     "launches",
@@ -154,6 +155,7 @@ verdicts = Table(
     _required("opened_at", Text),
     Column("result", JSON(none_as_null=True)),
     Column("weights_sha256", Text),
+    Column("ledger_key", Text),
 )
 audits = Table("audits", metadata, _trial(), _required("result", JSON))
 tallies = Table("tallies", metadata, _trial(), _required("hits", Numbers), _required("counts", Numbers))

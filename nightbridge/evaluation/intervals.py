@@ -1,4 +1,9 @@
-"""95% intervals. The pool stays fixed and the queries are resampled by group, since a video's captions go together."""
+"""95% intervals. The pool stays fixed, and groups of videos are the independent units.
+
+Each end of an interval is taken as if one more group had been seen, and had been as bad (or as good) as a group can
+be. That keeps a width where groups are few or all agree. It is Gaffke's bound, approximated by a beta distribution;
+for groups of one size that each hit or miss it is exactly Clopper and Pearson's.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,10 +11,15 @@ from typing import TypedDict
 
 import numpy as np
 
-RESAMPLES = 2000
+from nightbridge.evaluation.metrics import RETENTION
+
+TAIL = 0.025
+_ROUNDING = 1e-6
 
 
 class Interval(TypedDict):
+    """A value with its 95% interval."""
+
     value: float
     low: float
     high: float
@@ -37,24 +47,101 @@ class Tally:
         return float(self.hits.sum() / total) if total > 0 else float("nan")
 
     def by(self, groups: np.ndarray) -> "Tally":
+        """One entry for each group, in the order of the groups' names."""
         _, group = np.unique(groups, return_inverse=True)
         return Tally(np.bincount(group, self.hits), np.bincount(group, self.counts))
 
 
-def interval(tally: Tally, seed: int = 0) -> Interval:
-    """The percentile bootstrap interval of a tally whose entries are independent of each other."""
-    rng, size = np.random.default_rng(seed), len(tally.hits)
-    values = []
-    for _ in range(RESAMPLES // 100):
-        drawn = rng.integers(size, size=(100, size))
-        values.append(tally.hits[drawn].sum(1) / np.maximum(tally.counts[drawn].sum(1), 1e-12))
-    low, high = np.quantile(np.concatenate(values), [0.025, 0.975])
-    return Interval(value=tally.value, low=float(low), high=float(high))
+def metric_interval(name: str, by_video: Tally, groups: np.ndarray) -> Interval:
+    """The interval that suits a metric, from its tally by video and each video's group."""
+    if name.startswith(RETENTION):
+        return retention_interval(by_video, groups)
+    return unbounded_interval(by_video.by(groups)) if name == "cosine" else interval(by_video.by(groups))
 
 
-def difference(first: Tally, second: Tally, seed: int = 0) -> Interval:
-    """`first` minus `second` on the same queries, by a paired bootstrap."""
-    return interval(Tally(first.hits - second.hits, first.counts), seed)
+def interval(tally: Tally) -> Interval:
+    """For a share such as Recall or IoU, from a tally by group. Any other tally gets `unbounded_interval`."""
+    if (tally.hits < 0).any() or (tally.hits > tally.counts * (1 + _ROUNDING)).any():
+        return unbounded_interval(tally)
+    return _between(0, 1, *_means(tally), sizes_are_queries=True)
+
+
+def difference(first: Tally, second: Tally) -> Interval:
+    """`first` minus `second` on the same queries, by group.
+
+    The unseen group differs by as much as any seen one, in either direction, and by at least one query.
+    """
+    gaps, sizes = _means(Tally(first.hits - second.hits, first.counts))
+    reach = max(np.abs(gaps).max(initial=0), 1 / sizes.max(initial=1))
+    return _between(-reach, reach, gaps, sizes)
+
+
+def unbounded_interval(tally: Tally) -> Interval:
+    """For a continuous measure, such as cosine, whose own limits lie too far off to be of use.
+
+    The unseen group lies twice as far from the mean as any seen one. The result is no narrower than Student's.
+    """
+    from scipy.special import stdtrit
+
+    values, sizes = _linearised(tally, tally.counts if (tally.counts >= 0).all() else np.ones(len(tally.counts)))
+    if len(values) < 2:
+        return Interval(value=tally.value, low=np.nan, high=np.nan)
+    reach = max(2 * np.abs(values - tally.value).max(), _ROUNDING)
+    found = _between(tally.value - reach, tally.value + reach, values, sizes)
+    effective_groups = max(sizes.sum() ** 2 / (sizes @ sizes), 2)
+    margin = float(stdtrit(effective_groups - 1, 1 - TAIL)) * standard_error(tally)
+    low, high = min(found["low"], tally.value - margin), max(found["high"], tally.value + margin)
+    return Interval(value=tally.value, low=low, high=high)
+
+
+def retention_interval(by_video: Tally, groups: np.ndarray) -> Interval:
+    """For (after - chance) / (before - chance). In the unseen group the translator loses, or gains, every label."""
+    sizes = np.unique(groups, return_counts=True)[1].astype(np.float64)
+    values, sizes = _linearised(by_video.by(groups), sizes)
+    reach = max(np.abs(values - by_video.value).max(), 1 / by_video.counts.mean())
+    return _between(by_video.value - reach, by_video.value + reach, values, sizes)
+
+
+def _means(tally: Tally) -> tuple[np.ndarray, np.ndarray]:
+    """The value and the size of each group that has queries."""
+    asked = tally.counts > 0
+    return tally.hits[asked] / tally.counts[asked], tally.counts[asked]
+
+
+def _linearised(tally: Tally, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`_means` for a ratio whose denominators may be negative: values whose weighted mean varies as the ratio does."""
+    residuals = (tally.hits - tally.value * tally.counts) * sizes.sum() / tally.counts.sum()
+    return _means(Tally(tally.value * sizes + residuals, sizes))
+
+
+def _between(
+    floor: float, ceiling: float, values: np.ndarray, sizes: np.ndarray, sizes_are_queries: bool = False
+) -> Interval:
+    """The interval for the weighted mean of groups whose values can lie from `floor` to `ceiling`."""
+    if not len(values):
+        return Interval(value=np.nan, low=np.nan, high=np.nan)
+    span, value = ceiling - floor, float(values @ sizes / sizes.sum())
+    shares = np.clip((values - floor) / span, 0, 1)
+    low = floor + span * _lower_end(shares, sizes, sizes_are_queries)
+    high = ceiling - span * _lower_end(1 - shares, sizes, sizes_are_queries)
+    return Interval(value=value, low=min(float(low), value), high=max(float(high), value))
+
+
+def _lower_end(shares: np.ndarray, sizes: np.ndarray, sizes_are_queries: bool) -> float:
+    """The 2.5% point of the groups' mean under random (Dirichlet) weights, with one more group that scores 0."""
+    from scipy.special import betaincinv
+
+    unseen_size = (sizes @ sizes) / sizes.sum()  # of the group that a typical query belongs to
+    shares, weights = np.append(shares, 0), np.append(sizes, unseen_size) / (sizes.sum() + unseen_size)
+    mean, evenness = weights @ shares, weights @ weights
+    if mean < _ROUNDING:
+        return 0.0
+    leverage = (1 - evenness) / (1 - weights)  # a large group pulls the mean towards itself; 1 for even groups
+    variance = (weights**2 * leverage) @ (shares - mean) ** 2 / (1 + evenness)
+    effective_size = max(mean * (1 - mean) / variance - 1, 1)
+    if sizes_are_queries:  # groups that agree by luck are worth no more than independent queries
+        effective_size = min(effective_size, sizes.sum() + unseen_size)
+    return float(betaincinv(mean * effective_size, (1 - mean) * effective_size, TAIL))
 
 
 def standard_error(tally: Tally) -> float:

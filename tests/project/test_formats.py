@@ -13,7 +13,7 @@ from nightbridge.db import schema
 from nightbridge.db.connection import connect, migrate
 from tests.tools import nightbridge, sql, trials_of
 
-FIXTURES = sorted((Path(__file__).parents[1] / "fixtures").iterdir())
+FIXTURES = sorted((Path(__file__).parents[1] / "fixtures").glob("[0-9]*"))
 
 
 @pytest.fixture(params=FIXTURES, ids=lambda path: path.name)

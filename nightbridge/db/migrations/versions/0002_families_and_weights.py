@@ -97,6 +97,8 @@ SELECT trial, (SELECT json_extract(settings, '$.confirmation.folds') FROM study)
 FROM old_folds;
 DROP TABLE old_folds;
 
+ALTER TABLE study ADD COLUMN seal BLOB;
+ALTER TABLE verdicts ADD COLUMN ledger_key TEXT;
 ALTER TABLE verdicts ADD COLUMN weights_sha256 TEXT;
 UPDATE verdicts
 SET weights_sha256 = (SELECT sha256 FROM checkpoints WHERE checkpoints.trial = verdicts.trial AND kind = 'best')

@@ -1,0 +1,99 @@
+"""The user's count of how often test videos have been scored. It lies outside every store and run.
+
+A video is known by its marks: 64-bit hashes of its features and captions, from which neither can be read.
+"""
+
+import hashlib
+import secrets
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock
+
+from nightbridge.errors import InputError
+from nightbridge.features.store import TEXT, Store
+from nightbridge.files import STATE_VARIABLE, state_folder, write_atomically
+
+MARK = np.dtype("<u8")
+_SIGNS = 16
+
+
+def hashed(parts: Iterable[bytes]) -> np.ndarray:
+    """One mark for each part."""
+    return np.frombuffer(b"".join(hashlib.sha256(part).digest()[: MARK.itemsize] for part in parts), MARK)
+
+
+def marks_of(videos: Store) -> np.ndarray:
+    """Marks of these videos. Two sets of videos overlap if they share any mark, whatever their stores look like."""
+    return np.union1d(hashed(_feature_rows(videos)), hashed(_caption_keys(videos)))
+
+
+def _feature_rows(videos: Store) -> Iterable[bytes]:
+    for name in videos.arrays.keys() - {TEXT}:
+        for row in videos.rows(name):
+            with np.errstate(over="ignore"):
+                values = videos.arrays[name][row].astype("<f2")
+            if values.min() < values.max():  # a constant row is a filler, and tells no video from another
+                yield values.tobytes()
+
+
+def _caption_keys(videos: Store) -> Iterable[bytes]:
+    """What stays when videos are encoded again, in another way or on another device."""
+    ids, words, rows = videos.videos["video_id"].tolist(), videos.captions["caption"].tolist(), videos.rows(TEXT)
+    own = videos.captions.groupby("video").indices
+    texts = {video: repr(sorted(words[caption] for caption in captions)) for video, captions in own.items()}
+    uses = Counter(texts.values())
+    for video, captions in own.items():
+        # The signs survive rounding, and tell apart data sets that number their ids and captions alike.
+        signs = (videos.arrays[TEXT][rows[captions], :_SIGNS].astype(np.float64).sum(0) > 0).tobytes()
+        text, named = texts[video].encode(), repr((ids[video], texts[video])).encode()
+        yield named + signs
+        if uses[texts[video]] == 1 and len(captions) > 1:  # a class label would be shared with other videos
+            yield text + signs
+        if "vjepa2" in videos.encoders:
+            yield named
+
+
+class Ledger:
+    """One file for each opening, which holds the marks of the videos that were scored."""
+
+    def __init__(self) -> None:
+        self._folder = state_folder() / "openings"
+
+    def openings(self, marks: np.ndarray) -> set[str]:
+        """The keys of the openings that scored any of these videos."""
+        return {path.stem for path in self._folder.glob("*.marks") if np.isin(marks, _read(path)).any()}
+
+    def open(self, marks: np.ndarray) -> tuple[str, int]:
+        """Record a new opening. Returns its key, and how many there have been with this one."""
+        key = secrets.token_hex(8)
+        try:
+            with self._locked():
+                self._write(key, marks)
+                return key, len(self.openings(marks))
+        except OSError as error:
+            raise InputError(
+                f"Openings of test videos are counted in {self._folder}, which cannot be written: {error.strerror}. "
+                f"Set {STATE_VARIABLE} to a folder that can, and that lasts."
+            ) from None
+
+    def remember(self, keys: Iterable[str], marks: np.ndarray) -> None:
+        """Take in openings that a run has recorded, such as those of another machine. Known ones count once."""
+        for key in keys:
+            path = self._folder / f"{key}.marks"
+            if not np.isin(marks, known := _read(path)).all():
+                with self._locked():
+                    self._write(key, np.union1d(known, marks))
+
+    def _locked(self) -> FileLock:
+        self._folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+        return FileLock(self._folder / "lock")
+
+    def _write(self, key: str, marks: np.ndarray) -> None:
+        write_atomically(self._folder / f"{key}.marks", marks.astype(MARK).tobytes())
+
+
+def _read(path: Path) -> np.ndarray:
+    return np.fromfile(path, MARK) if path.is_file() else np.empty(0, MARK)
