@@ -121,8 +121,10 @@ class Channel:
             for array in arrays:
                 self._transfer(self._socket.recv_into, _bytes_of(array), deadline)
             return _decode(body, expected, arrays)
-        except (msgspec.DecodeError, ValueError, TypeError, RecursionError, MemoryError) as error:
+        except (msgspec.DecodeError, ValueError, TypeError, RecursionError) as error:
             raise BadMessage(f"the other process sent a malformed message: {str(error)[:300]}") from None
+        except MemoryError as error:
+            raise BadMessage("the other process sent more than fits in memory") from error
 
     def release(self) -> None:
         """Drop this process's copy of an end that was handed to another process."""
