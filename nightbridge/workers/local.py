@@ -7,8 +7,7 @@ import sys
 import tempfile
 from contextlib import closing, suppress
 
-import psutil
-
+from nightbridge import resources
 from nightbridge.text import one_line
 from nightbridge.workers.channel import BadMessage, Channel, PeerGone
 from nightbridge.workers.messages import Failed, Job, Load, Loaded, Result
@@ -81,8 +80,8 @@ class LocalExecutor:
 
     def __init__(self, device: str = "auto", workers: int | None = None, spare_cores: int = 0) -> None:
         self.device, self._workers = device, workers
-        cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-        self._most = max(1, min(cores - spare_cores, int(psutil.virtual_memory().available / BYTES_A_WORKER)))
+        by_memory = int(resources.free_memory() / BYTES_A_WORKER)
+        self._most = max(1, min(resources.cores() - spare_cores, by_memory))
         self._early = [LocalWorker() for _ in range(self.capacity(None))]
 
     def spawn(self) -> LocalWorker:
