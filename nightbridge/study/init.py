@@ -1,12 +1,12 @@
-"""`init`: a commented study file that fits a store."""
+"""`init`: a commented study file that fits a store. It needs no torch."""
 
 import json
 import math
 import os
+import sys
 from dataclasses import asdict
 from pathlib import Path
 
-import numpy as np
 from jinja2 import StrictUndefined, Template
 
 from nightbridge.errors import InputError
@@ -14,9 +14,10 @@ from nightbridge.evaluation.metrics import DEFAULT_OBJECTIVE, HEADLINE
 from nightbridge.features.chunking import DIDEMO, Chunking
 from nightbridge.features.store import FRAMES, open_store
 from nightbridge.files import write_atomically
-from nightbridge.study.register import chance, encoders_in, register
-from nightbridge.study.settings import Settings
-from nightbridge.study.splits import make_splits, open_splits
+from nightbridge.study.clip_reference import untrained_clip
+from nightbridge.study.inputs import encoders_in
+from nightbridge.study.measures import chance
+from nightbridge.study.register import plan
 from nightbridge.study.study_file import settings_of
 from nightbridge.text import one_line, percent
 
@@ -24,51 +25,46 @@ _WAY_FROM_CHANCE = (0.2, 0.5)  # where the two suggested thresholds lie between 
 
 
 def init(store: Path | str, output: Path | str = "study.yaml") -> Path:
-    """Write a study file for a feature store. An existing file is never overwritten."""
+    """Write a study file for a feature store, and say which videos are related. No file is ever overwritten."""
     output, opened = Path(output), open_store(store)
     if output.exists():
         raise InputError(f"{output} exists already. Name another file with -o.")
-    splits = make_splits(opened, 0)
     task = "moments" if opened.captions[["start", "end"]].notna().all(axis=None) else "videos"
     chunking = DIDEMO if opened.benchmark.get("name") == "DiDeMo moments" else Chunking()
-    levels = {name: chance(name, opened.select(splits["test"]), chunking) for name in HEADLINE[task][:2]}
     encoders = encoders_in(opened) or ["clip"]
     encoder = "vjepa2" if "vjepa2" in encoders else encoders[0]
-    thresholds = {
-        name: math.ceil(100 * (level + way * (1 - level)))
-        for (name, level), way in zip(levels.items(), _WAY_FROM_CHANCE, strict=True)
-        if level < 0.99
-    }
+    measures = HEADLINE[task][:2]
     study = {"features": store, "task": task, "inputs": [encoder], "moments": asdict(chunking), "llm": "none"}
-    clip = _untrained_clip(settings_of(study | {"thresholds": thresholds})) if FRAMES in opened.arrays else {}
+    registration, splits = plan(opened, settings_of(study | {"thresholds": {measures[0]: "100%"}}))
+
+    # Thresholds cannot change later, so the user should first see what chance and untrained CLIP score.
+    clip = untrained_clip(opened.select(splits.ids["val"]), registration) if FRAMES in opened.arrays else {}
+    test, thresholds = opened.select(splits.ids["test"]), []
+    for name, way in zip(measures, _WAY_FROM_CHANCE, strict=True):
+        level = chance(name, test, registration)
+        if level < 0.99:
+            suggested = math.ceil(100 * (level + way * (1 - level)))
+            thresholds.append((name, suggested, percent(level), percent(clip[name]) if clip else None))
+
+    def written(folder: Path) -> str:
+        return json.dumps(os.path.relpath(folder.resolve(), output.resolve().parent), ensure_ascii=False)
+
+    crops, notes = opened.folder / "crops", [one_line(note, 400) for note in splits.notes]
     text = Template(Path(__file__).with_name("study.yaml.jinja").read_text(), undefined=StrictUndefined).render(
-        features=json.dumps(os.path.relpath(opened.folder.resolve(), output.resolve().parent), ensure_ascii=False),
-        sizes={name: len(ids) for name, ids in splits.items()},
+        features=written(opened.folder),
+        crops=written(crops) if (crops / "videos.csv").is_file() else None,
+        sizes={name: len(ids) for name, ids in splits.ids.items()},
+        notes=notes,
         task=task,
         chunking=chunking,
         objective=DEFAULT_OBJECTIVE[task],
         encoder=json.dumps(encoder),
         arrays=one_line(", ".join(name for encoder in encoders for name in opened.variants(encoder))),
         can_fuse=FRAMES in opened.arrays and encoders != ["clip"],
-        thresholds=[
-            (name, value, percent(levels[name]), clip and percent(clip[name])) for name, value in thresholds.items()
-        ],
+        thresholds=thresholds,
     )
     output.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(output, f"{text}\n".encode())
+    for note in notes:
+        print(note, file=sys.stderr)
     return output
-
-
-def _untrained_clip(settings: Settings) -> dict[str, float]:
-    """Its scores on validation. Thresholds cannot change later, so the user should see them first."""
-    import torch
-
-    from nightbridge.evaluation.evaluator import Evaluator
-    from nightbridge.trials.feature_cache import FeatureCache
-
-    study = register(settings)
-    splits = {name: study["splits"][name] for name in ("train", "val")}
-    features = FeatureCache(open_splits(settings.features, splits, study["registration"]), torch.device("cpu"))
-    train, held = np.split(np.arange(len(features.store.videos)), [len(splits["train"])])
-    found = Evaluator(features, study["registration"], train, held).references()["untrained CLIP"]
-    return {name: tally.value for name, tally in found.items()}

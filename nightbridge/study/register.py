@@ -1,60 +1,119 @@
 """What a study fixes before its first trial, and the refusal to change it afterwards."""
 
-import difflib
+from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
-import msgspec
 import numpy as np
+import pandas as pd
+from msgspec.structs import replace
 
 from nightbridge.errors import InputError
 from nightbridge.evaluation import metrics as names
-from nightbridge.evaluation.probes import MAX_CLASSES
-from nightbridge.evaluation.rank_counts import RankCounts
 from nightbridge.features.chunking import Chunking
 from nightbridge.features.moments import answers_of, candidates_of, describe_chunks
-from nightbridge.features.store import FRAMES, LABEL, TEXT, Store, open_store
+from nightbridge.features.store import FRAMES, TEXT, Store, open_store
 from nightbridge.search_space.shape import DataShape
 from nightbridge.search_space.space import Space
+from nightbridge.study.extras import OWN, Extras, places_of, register_extras
+from nightbridge.study.fingerprints import fingerprints
+from nightbridge.study.inputs import labels_for, variants_for
+from nightbridge.study.measures import check_measures
 from nightbridge.study.registration import Registration
 from nightbridge.study.settings import Settings
-from nightbridge.study.splits import describe_splits, fingerprints, make_splits
-from nightbridge.text import one_line, percent
+from nightbridge.study.splits import Splits, make_splits
 
-USUAL_LABELS = ("direction", "speed", "order")
+_ALWAYS_STATED = ("task", "objective", "thresholds", "inputs", "seed", "splits", "group_by_id", "moments")
 
 
-def declared(settings: Settings) -> dict[str, Any]:
+def declared(settings: Settings) -> Registration:
     """The part of the registration that the study file states."""
-    thresholds = {name.strip().lower(): value for name, value in settings.thresholds.items()}
-    stated = {} if settings.refit is None else {"refit": settings.refit}
-    return (
-        stated
-        | {
-            "task": settings.task,
-            "objective": settings.objective or names.DEFAULT_OBJECTIVE[settings.task],
-            "thresholds": thresholds,
-            "inputs": sorted({name.lower() for name in settings.inputs}),
-            "seed": settings.seed,
-            "splits": settings.splits,
-            "moments": settings.moments.model_dump(),
-        }
-        | ({} if settings.labels is None else {"labels": sorted({name.lower() for name in settings.labels})})
+    return Registration(
+        task=settings.task,
+        objective=settings.objective or names.DEFAULT_OBJECTIVE[settings.task],
+        thresholds={name.strip().lower(): value for name, value in settings.thresholds.items()},
+        inputs=sorted({name.lower() for name in settings.inputs}),
+        labels=sorted({name.lower() for name in settings.labels or ()}),
+        seed=settings.seed,
+        splits=settings.splits,
+        group_by_id=settings.group_by_id,
+        moments=settings.moments.model_dump(),
+        refit=settings.refit is not False,
     )
 
 
+def register(settings: Settings, earlier: Mapping[str, list[str]] | None = None) -> dict[str, Any]:
+    """The `registration`, `splits` and `facts` of a new study. A video in `earlier` keeps its split from there."""
+    store = open_store(settings.features).with_labels(declared(settings).labels)
+    registration, splits = plan(store, settings, earlier)
+    parts = {name: store.select(ids) for name, ids in splits.ids.items()}
+    check_measures(registration, parts)
+    registration = replace(registration, fingerprints=fingerprints(store, splits.ids, registration))
+    extras = register_extras(store, splits, registration, settings.extra)
+    registration = replace(registration, extras=extras.registered)
+    shape = _shape(store, parts, registration, extras)
+    Space(shape, settings.space)
+    notes = [*splits.notes, *extras.notes]
+    if settings.task == "moments":
+        notes += describe_chunks(store, registration.variants, Chunking(**registration.moments))
+    facts = {
+        "videos": {name: len(ids) for name, ids in splits.ids.items()},
+        "shape": asdict(shape),
+        "encoders": store.encoders,
+        "notes": notes,
+        "store": str(settings.features),
+    }
+    return {"registration": registration, "splits": splits.ids, "facts": facts}
+
+
+def plan(
+    store: Store, settings: Settings, earlier: Mapping[str, list[str]] | None = None
+) -> tuple[Registration, Splits]:
+    """The splits, and the registration as far as it needs no pass over all the data."""
+    stated = declared(settings)
+    variants = variants_for(store, stated.inputs)
+    keep_given = stated.splits == "given"
+    splits = make_splits(
+        store, stated.seed, keep_given=keep_given, by_id=stated.group_by_id, array=variants[0], earlier=earlier
+    )
+    frames = [FRAMES] if FRAMES in store.arrays else []
+    frames_are_candidates = frames and "clip" not in stated.inputs
+    registration = replace(
+        stated,
+        labels=labels_for(store, None if settings.labels is None else stated.labels),
+        directions=[name for name in names.DIRECTIONS if frames_are_candidates or name not in names.FRAME_DIRECTIONS],
+        variants=variants,
+        arrays=list(dict.fromkeys([*variants, TEXT, *frames])),
+        same_words_hit=stated.task == "videos" and not splits.official,
+        groups=_groups(store, splits),
+        store_videos=len(store.videos),
+    )
+    return registration, splits
+
+
 def refuse_changes(registration: Registration, settings: Settings) -> None:
-    registered = msgspec.to_builtins(registration)
-    changes = [
-        f"{key} was {_shown(key, registered[key])}, and is now {_shown(key, value)}"
-        for key, value in declared(settings).items()
-        if value != registered[key] and _shown(key, value) != _shown(key, registered[key])
-    ]
+    stated = declared(settings)
+    keys = [*_ALWAYS_STATED, *(key for key in ("labels", "refit") if getattr(settings, key) is not None)]
+    changes = []
+    for key in keys:
+        before, now = getattr(registration, key), getattr(stated, key)
+        if before != now and _shown(key, before) != _shown(key, now):
+            changes.append(f"{key} was {_shown(key, before)}, and is now {_shown(key, now)}")
+    if not _same_extras(registration, settings):
+        paths = [extra.path for extra in registration.extras if extra.relative != OWN]
+        changes.append(f"extra was {paths}, and is now {list(map(str, settings.extra))}")
     if changes:
         raise InputError(
             f"This run was registered before its first trial, and that cannot change: {'; '.join(changes)}. "
             "Undo the change, or start a new run in another --dir."
         )
+
+
+def _same_extras(registration: Registration, settings: Settings) -> bool:
+    """Stored settings may still name a place from which a store has moved."""
+    extras = [extra for extra in registration.extras if extra.relative != OWN]
+    places = {place for extra in extras for place in places_of(extra, settings.features)}
+    return len(extras) == len(settings.extra) and all(path in places or not path.exists() for path in settings.extra)
 
 
 def _shown(key: str, value: Any) -> str:
@@ -63,129 +122,28 @@ def _shown(key: str, value: Any) -> str:
     return str(value)
 
 
-def register(settings: Settings) -> dict[str, Any]:
-    """The `registration`, `splits` and `facts` of a new study."""
-    store, registration = open_store(settings.features), declared(settings)
-    keep_given = settings.splits == "given"
-    splits = make_splits(store, settings.seed, keep_given=keep_given)
-    parts = {name: store.select(ids) for name, ids in splits.items()}
-    variants = _variants(store, registration["inputs"])
-    has_frames, reads_frames = FRAMES in store.arrays, "clip" in registration["inputs"]
-    registration |= {
-        "refit": settings.refit is not False,
-        "labels": _labels(store, registration.get("labels")),
-        "directions": [d for d in names.DIRECTIONS if d not in names.FRAME_DIRECTIONS or has_frames > reads_frames],
-        "variants": variants,
-        "arrays": list(dict.fromkeys([*variants, TEXT, *([FRAMES] if has_frames else [])])),
-    }
-    _check_measures(registration, parts)
-    registration["fingerprints"] = fingerprints(store, splits, Registration(**registration))
-    shape = _shape(store, parts, registration)
-    Space(shape, settings.space)
-    notes = describe_splits(store, splits, keep_given=keep_given)
-    if settings.task == "moments":
-        notes += describe_chunks(store, variants, Chunking(**registration["moments"]))
-    facts = {
-        "videos": {name: len(ids) for name, ids in splits.items()},
-        "shape": asdict(shape),
-        "encoders": store.encoders,
-        "notes": notes,
-        "store": str(settings.features),
-    }
-    return {"registration": Registration(**registration), "splits": splits, "facts": facts}
+def _groups(store: Store, splits: Splits) -> dict[str, list[int]]:
+    """Each split's group numbers, unless the store's `group` column gives the same groups."""
+    places = pd.Index(store.videos["video_id"])
+    positions = {name: places.get_indexer(pd.Index(ids)) for name, ids in splits.ids.items()}
+    used = np.concatenate(list(positions.values()))
+    if len(np.unique(splits.groups.number[used])) == store.videos["group"].iloc[used].nunique():
+        return {}
+    return {name: splits.groups.number[members].tolist() for name, members in positions.items()}
 
 
-def encoders_in(store: Store) -> list[str]:
-    return list(dict.fromkeys(name.partition("_")[0] for name in store.arrays if name not in (TEXT, FRAMES)))
-
-
-def _variants(store: Store, inputs: list[str]) -> list[str]:
-    spelled = {name.lower(): name for name in (*encoders_in(store), *store.arrays)}
-    variants: list[str] = []
-    for name in inputs:
-        found = (
-            ([FRAMES] if FRAMES in store.arrays else []) if name == "clip" else store.variants(spelled.get(name, ""))
-        )
-        if not found:
-            offered = [*encoders_in(store), *(["clip"] if FRAMES in store.arrays else [])]
-            raise InputError(
-                f"inputs: {store.folder} has no arrays for {one_line(name, 40)}; it has {', '.join(offered) or 'none'}."
-            )
-        variants += found
-    if odd := [name for name in variants if "+" in name]:
-        raise InputError(
-            f"{store.folder / odd[0]}.npy: a + in an array's name is read as two joined arrays. Rename it."
-        )
-    return [name for name in dict.fromkeys(variants) if name != FRAMES] or [FRAMES]
-
-
-def _labels(store: Store, wanted: list[str] | None) -> list[str]:
-    columns = {name.removeprefix(LABEL): store.videos[name] for name in store.videos.columns if name.startswith(LABEL)}
-    usable = [name for name, values in columns.items() if 1 < values.nunique() <= MAX_CLASSES and (values != "").all()]
-    for name in wanted or ():
-        if name not in usable:
-            raise InputError(
-                f"labels: {store.folder / 'videos.csv'} has no column {one_line(name, 40)} with one of 2 to "
-                f"{MAX_CLASSES} values for every video. Usable columns: {', '.join(usable) or 'none'}."
-            )
-    return [name for name in USUAL_LABELS if name in usable] if wanted is None else wanted
-
-
-def _check_measures(registration: dict[str, Any], parts: dict[str, Store]) -> None:
-    task, thresholds = registration["task"], registration["thresholds"]
-    small_pools = min(len(parts["val"].videos), len(parts["test"].videos)) >= names.SMALL_POOL
-    objectives = names.objectives(task, registration["directions"], small_pools)
-    others = [names.RETENTION + label for label in registration["labels"]] + ["cosine"] * (task == "videos")
-    for key, name in [("objective", registration["objective"]), *(("thresholds", name) for name in thresholds)]:
-        allowed = objectives + (others if key == "thresholds" else [])
-        if name in allowed:
-            continue
-        if names.direction_of(name) in names.FRAME_DIRECTIONS and "clip" in registration["inputs"]:
-            raise InputError(f"{key}: with clip among the inputs, {name} would be self-retrieval. Use a t2v measure.")
-        listed = ", ".join(name for name in allowed if not name.endswith(names.POOLED))
-        pooled = f", and each Recall with {names.POOLED}" if small_pools and task == "videos" else ""
-        close = "".join(f" (did you mean {match}?)" for match in difflib.get_close_matches(name[:50], allowed, 1, 0.9))
-        raise InputError(f"{key}: {one_line(name, 40)} is not allowed here{close}. Allowed: {listed}{pooled}.")
-    if not any(map(names.is_recall, thresholds)):
-        raise InputError(
-            f"thresholds: at least one must be a Recall threshold, such as {names.HEADLINE[task][0]}. "
-            "A translator can have a high cosine and still retrieve at chance."
-        )
-    for name in filter(names.is_recall, thresholds):
-        if thresholds[name] <= (level := chance(name, parts["test"], Chunking(**registration["moments"]))) + 1e-9:
-            raise InputError(
-                f"thresholds: {name} of {percent(thresholds[name])}% is at or below chance, which is "
-                f"{percent(level)}% on the {len(parts['test'].videos)} test videos. Raise it."
-            )
-
-
-def chance(name: str, pool: Store, chunking: Chunking) -> float:
-    """The Recall of a constant score. It reads how many videos, captions and spans there are, and no array."""
-    direction, kind, *small = name.split("_")
-    videos, captions = len(pool.videos), pool.captions["video"].to_numpy()
-    true, size = np.ones(1, int), np.array([names.SMALL_POOL if small else videos])
-    if direction == "v2t":
-        true = np.bincount(captions)
-        size = np.full(videos, len(captions) * size[0] // videos)
-    elif direction == "moment":
-        size = candidates_of(pool, chunking).count[captions]
-        true = np.ones_like(size)
-    all_tied = RankCounts(np.zeros_like(size), size, true)
-    return float(np.mean([all_tied.recall(k) for k in (names.CUTOFFS if kind == "mean" else [int(kind[1:])])]))
-
-
-def _shape(store: Store, parts: dict[str, Store], registration: dict[str, Any]) -> DataShape:
+def _shape(store: Store, parts: dict[str, Store], registration: Registration, extras: Extras) -> DataShape:
     examples, candidates = len(parts["train"].videos), len(parts["val"].videos)
-    if registration["task"] == "moments":
-        spans = {name: candidates_of(part, Chunking(**registration["moments"])) for name, part in parts.items()}
+    if registration.task == "moments":
+        spans = {name: candidates_of(part, Chunking(**registration.moments)) for name, part in parts.items()}
         answers = {name: answers_of(part, spans[name]) for name, part in parts.items()}
         examples, candidates = len(np.unique(answers["train"])), len(spans["val"].video)
     return DataShape(
-        task=registration["task"],
-        variants={name: list(store.arrays[name].shape[1:]) for name in registration["variants"]},
+        task=registration.task,
+        variants={name: list(store.arrays[name].shape[1:]) for name in registration.variants},
         frames=store.arrays[FRAMES].shape[1] if FRAMES in store.arrays else 0,
         clip_width=store.arrays[TEXT].shape[1],
-        fused="clip" in registration["inputs"] and registration["variants"] != [FRAMES],
+        fused="clip" in registration.inputs and registration.variants != [FRAMES],
         examples=examples,
         captions=len(parts["train"].captions),
         candidates=candidates,

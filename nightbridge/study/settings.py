@@ -4,10 +4,10 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, field_validator
+from pydantic import BeforeValidator, Field, field_validator
 
 from nightbridge.study.llm_settings import LLM
-from nightbridge.study.values import Bytes, Fraction, Names, Paths, Seconds, Section, Word, lowered
+from nightbridge.study.values import Bytes, Fraction, Names, Paths, Seconds, Section, Word, beyond_doubt, lowered
 
 
 def family_name(written: str) -> str:
@@ -46,13 +46,14 @@ class Confirmation(Section):
 
 class Settings(Section):
     features: Path
-    thresholds: Annotated[dict[str, Fraction], Field(min_length=1)]
+    thresholds: Annotated[dict[str, Fraction], BeforeValidator(beyond_doubt), Field(min_length=1)]
     llm: LLM | None
     task: Word[Literal["videos", "moments"]] = "videos"
     inputs: Annotated[Names, Field(min_length=1)] = ["vjepa2"]
     objective: Word[str] | None = None
     labels: Names | None = None
     splits: Word[Literal["given", "random"]] = "given"
+    group_by_id: bool = True  # whether ids such as talk_10_20 and talk_20_30 are taken to name one source
     moments: Moments = Moments()
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     extra: Paths = []  # further stores, which only train
