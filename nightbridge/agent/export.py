@@ -1,15 +1,16 @@
-"""Writing a trial as a model folder. It only reads the run, so it works during a search, and opens no test video."""
+"""Writing a trial as a model folder. It needs no lock, so it works during a search, and opens no test video."""
 
 from importlib.metadata import version
 from pathlib import Path
 
-import safetensors.torch
+import safetensors.numpy
 
 from nightbridge.agent.winner import Weights, weights_of
 from nightbridge.db.record import Record, read_run
 from nightbridge.db.rows import Trial
+from nightbridge.db.seal import openings
 from nightbridge.errors import InputError
-from nightbridge.files import inside, sha256, write_atomically
+from nightbridge.files import inside, write_atomically
 from nightbridge.model import layout as files
 from nightbridge.model.card import write_card
 from nightbridge.trials.translator import arrays_read
@@ -34,6 +35,7 @@ def export(
         weights = weights_of(record, chosen, features)
         description = _describe(record, chosen, weights)
         encoders, splits, audit = record.study.facts["encoders"], record.splits(), record.audit(chosen)
+        trained_on = [video for name in record.study.trained_splits for video in splits[name]]
     same = held == description.weights_sha256
     if held and not same and not replace:
         raise InputError(f"{output} holds another model. Choose a new folder, or pass --replace.")
@@ -42,7 +44,8 @@ def export(
     files.write_json(output, files.DESCRIPTION, description.model_dump(mode="json"))
     if encoders or not same:  # for a store that named none, the user may have added them
         files.write_json(output, files.ENCODERS, encoders)
-    files.write_json(output, files.SPLITS, {name: sorted(map(files.mark, splits[name])) for name in ("train", "test")})
+    marks = {"train": sorted(map(files.mark, trained_on)), "test": sorted(map(files.mark, splits["test"]))}
+    files.write_json(output, files.SPLITS, marks)
     if not files.read_audit(output, description):
         inside(output, files.AUDIT).unlink(missing_ok=True)
         if audit and audit.get("weights") == description.weights_sha256:
@@ -62,7 +65,7 @@ def _weights_in(output: Path) -> str | None:
 
 
 def _describe(record: Record, trial: Trial, weights: Weights) -> files.Description:
-    study, winner, tensors = record.study, record.winner(), safetensors.torch.load(weights.content)
+    study, winner, tensors = record.study, record.winner(), safetensors.numpy.load(weights.content)
     confirmed = "cross-validation" if record.confirmation() else "validation"
     origin = {
         "study": study.created_at,
@@ -72,13 +75,16 @@ def _describe(record: Record, trial: Trial, weights: Weights) -> files.Descripti
         "chosen_by": confirmed if winner and winner.number == trial.number else "user",
         "trials": record.finished(),
         "retrained": weights.retrained,
+        "refit": study.registration.refit,
+        "ridge_in_effect": trial.is_ridge_in_effect,
+        "openings": openings(record),
         "objective": study.objective,
         "thresholds": study.thresholds,
         "headline": study.headline,
         "videos": study.facts["videos"],
-        "validation": weights.metrics,
+        "validation": weights.validation,
         "references": study.reference_scores,
-        "verdict": record.verdict(trial),
+        "verdict": record.verdict(trial, weights.sha256),
         "notes": [*study.facts["notes"], *filter(None, [study.pool_note])],
     }
     content = {
@@ -87,7 +93,7 @@ def _describe(record: Record, trial: Trial, weights: Weights) -> files.Descripti
         "arrays": arrays_read(trial.config),
         "shape": study.facts["shape"],
         "moments": study.registration.moments if study.registration.task == "moments" else None,
-        "weights_sha256": sha256(weights.content),
+        "weights_sha256": weights.sha256,
         "training_captions": len(tensors.get("bank", ())) * (trial.config["bank"] != "none"),
         "training_videos": len(tensors.get("parts.0.landmarks", ())),
         "origin": origin,

@@ -11,6 +11,7 @@ import typer
 from typer import Argument, Option
 
 from nightbridge.errors import InputError
+from nightbridge.files import check_output
 from nightbridge.text import one_line, printable, spreadsheet_cell
 
 app = typer.Typer()
@@ -55,7 +56,10 @@ def embed(
     if output.suffix.lower() != ".npz" or output.is_dir():
         raise InputError(f"-o takes the name of a .npz file, not {output}.")
     from nightbridge.model import load_model
+    from nightbridge.model.index import is_saved_index
 
+    if output.exists():
+        check_output(output, is_saved_index)
     index = load_model(model, device).embed(store, moments=moments, chunk_seconds=chunk_seconds)
     output.parent.mkdir(parents=True, exist_ok=True)
     index.save(output)

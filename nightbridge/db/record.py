@@ -11,11 +11,13 @@ from sqlalchemy import ColumnElement, Connection, Executable, Row, Table, func, 
 
 from nightbridge.db import schema
 from nightbridge.db.connection import connect, explained, is_current, migrated_copy
+from nightbridge.db.kept import Kept, find_spare
 from nightbridge.db.rows import FINISHED, Spend, Study, Trial
 from nightbridge.db.run_folder import RunFolder
 from nightbridge.errors import InputError
 from nightbridge.evaluation.intervals import Tally
-from nightbridge.files import inside, sha256
+from nightbridge.evaluation.judge import verdict_of
+from nightbridge.files import sha256
 from nightbridge.study.registration import Registration
 
 T = schema.trials.c
@@ -135,26 +137,37 @@ class Record:
             raise InputError(f"Trial {trial.number} is {trial.status}, so it has no model. Choose a complete one.")
         return trial
 
-    def verdict(self, trial: Trial) -> dict[str, Any] | None:
-        """The recorded verdict on this very trial. None means "not judged"."""
-        verdicts = schema.verdicts
-        row = self.last(verdicts, verdicts.c.trial == trial.number, verdicts.c.result.is_not(None))
-        return row.result if row else None
+    def verdict(self, trial: Trial, weights_sha256: str | None = None) -> dict[str, Any] | None:
+        """The recorded verdict on these very weights, by default the trial's present ones. None is "not judged"."""
+        verdicts = schema.verdicts.c
+        where = [verdicts.trial == trial.number, verdicts.result.is_not(None)]
+        if weights_sha256 := weights_sha256 or self._present_weights(trial):
+            where.append(verdicts.weights_sha256 == weights_sha256)
+        row = self.last(schema.verdicts, *where)
+        if row is None:
+            return None
+        result = row.result | {"reads_clip": trial.reads_clip}
+        return {**result, "verdict": verdict_of(result)}
+
+    def _present_weights(self, trial: Trial) -> str | None:
+        kept = self.kept(trial.number, self.study.final_kind)
+        if len(kept) > 1:  # a spare stands in for a checkpoint that was lost
+            kept = [each for each in kept if each.read(self.folder)]
+        return kept[0].sha256 if kept else None
 
     def audit(self, trial: Trial) -> dict[str, Any] | None:
         row = self.last(schema.audits, schema.audits.c.trial == trial.number)
         return row.result if row else None
 
+    def kept(self, trial: int, kind: str) -> list[Kept]:
+        """Where a trial's weights of this kind should be: its checkpoint, then its spare."""
+        rows = self.rows(schema.checkpoints, schema.checkpoints.c.trial == trial, schema.checkpoints.c.kind == kind)
+        spare = find_spare(self.folder, trial, kind)
+        return [Kept(row.path, row.sha256, row.metrics) for row in rows] + ([spare] if spare else [])
+
     def checkpoint(self, trial: int, kind: str = "best") -> bytes | None:
         """A checkpoint's bytes, or None if it was not kept or is no longer what was written."""
-        row = self.last(schema.checkpoints, schema.checkpoints.c.trial == trial, schema.checkpoints.c.kind == kind)
-        if row is None:
-            return None
-        try:
-            content = inside(self.folder.path, row.path).read_bytes()
-        except FileNotFoundError:
-            return None
-        return content if sha256(content) == row.sha256 else None
+        return next(filter(None, (kept.read(self.folder) for kept in self.kept(trial, kind))), None)
 
 
 @contextmanager

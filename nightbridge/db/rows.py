@@ -5,6 +5,7 @@ from typing import Any
 
 from nightbridge.evaluation.judge import meets
 from nightbridge.evaluation.metrics import HEADLINE, depends_on_pool
+from nightbridge.search_space.shape import arrays_of
 from nightbridge.study.registration import Registration
 
 FINISHED = ("complete", "pruned", "failed")
@@ -36,6 +37,11 @@ class Trial:
         """Whether this is a network that kept epoch 0, and so is only the ridge that it started from."""
         return self.best_epoch == 0 and self.config.get("start") == "ridge"
 
+    @property
+    def reads_clip(self) -> bool:
+        """Whether CLIP's own frames reach the output, so that a good score may be none of the translator's doing."""
+        return "fusion" in self.config or "clip_frames" in arrays_of(self.config["variant"])
+
 
 @dataclass(frozen=True)
 class Study:
@@ -55,6 +61,16 @@ class Study:
     @property
     def thresholds(self) -> dict[str, float]:
         return dict(self.registration.thresholds)
+
+    @property
+    def final_kind(self) -> str:
+        """The kind of checkpoint that is judged and exported."""
+        return "refit" if self.registration.refit else "best"
+
+    @property
+    def trained_splits(self) -> tuple[str, ...]:
+        """The splits whose videos that checkpoint has learnt from."""
+        return ("train", "val") if self.registration.refit else ("train",)
 
     @property
     def headline(self) -> list[str]:

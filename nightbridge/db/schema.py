@@ -132,7 +132,7 @@ folds = Table(
     "folds",
     metadata,
     _trial(),
-    Column("folds", Integer, primary_key=True, default=0),
+    Column("folds", Integer, primary_key=True),
     Column("fold", Integer, primary_key=True),
     _required("seconds", Float),
     _required("hits", JSON),

@@ -1,4 +1,4 @@
-"""A finished translator on held-out videos, with intervals, beside the reference systems and its validation score."""
+"""Finished weights on held-out videos. Videos are given as positions in the store."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,55 +7,32 @@ import numpy as np
 import torch
 
 from nightbridge.evaluation.evaluator import Evaluator, task_of
-from nightbridge.evaluation.intervals import Interval, Tally, difference, interval
-from nightbridge.evaluation.metrics import HEADLINE, depends_on_pool
 from nightbridge.evaluation.protocol import EvaluationProtocol
-from nightbridge.features.store import Store
+from nightbridge.evaluation.scores import Measured
+from nightbridge.features.store import TEXT, Store
 from nightbridge.trials.feature_cache import FeatureCache
 from nightbridge.trials.translator import load_translator
 
 SUBSAMPLES = 10  # of the larger split, to compare it with the smaller on pools of one size
 
 
-def examine(
-    store: Store,
-    registration: EvaluationProtocol,
-    splits: Mapping[str, np.ndarray],
-    config: Mapping[str, Any],
-    weights: bytes,
-) -> dict[str, Any]:
-    """`splits` holds positions in the store. Intervals resample the test split's groups."""
-    clips, objective = FeatureCache(store, torch.device("cpu")), registration.objective
-    bench = Evaluator(clips, registration, splits["train"], splits["test"])
-    translator = load_translator(config, clips, bench.examples.width, weights)
-    groups = store.videos["group"].to_numpy(str)[splits["test"]]
-    (tallies, plain), references = bench.measure(translator), bench.references()
-    shown = {objective, *registration.thresholds, *HEADLINE[registration.task]}
+class HeldOut:
+    """One configuration's weights, scored on the CPU."""
 
-    def intervals(found: Mapping[str, Tally]) -> dict[str, Interval]:
-        return {name: interval(tally.by(groups)) for name, tally in found.items()}
+    def __init__(self, store: Store, protocol: EvaluationProtocol, config: Mapping[str, Any], weights: bytes) -> None:
+        self._cache, self._protocol = FeatureCache(store, torch.device("cpu")), protocol
+        self._translator = load_translator(config, self._cache, store.arrays[TEXT].shape[1], weights)
 
-    def on_pools_of(size: int, videos: np.ndarray) -> float:
-        task, rng = task_of(clips, registration), np.random.default_rng(0)
+    def measure(self, train: np.ndarray, held: np.ndarray) -> Measured:
+        """Every metric on `held`. The references and `clip_alone` learn from `train`, as the weights did."""
+        evaluator = Evaluator(self._cache, self._protocol, train, held)
+        return Measured(*evaluator.measure(self._translator), evaluator.references())
+
+    def objective(self, videos: np.ndarray, size: int) -> float:
+        """The objective on pools of at most `size` of these videos."""
+        task, rng = task_of(self._cache, self._protocol), np.random.default_rng(0)
         draws = [np.sort(rng.permutation(videos)[:size]) for _ in range(SUBSAMPLES)] if size < len(videos) else [videos]
-        pools = map(task.pool, draws)
-        return float(np.mean([pool.tally(*translator.embed(pool.spans), objective).value for pool in pools]))
-
-    sizes = len(splits["val"]), len(splits["test"])
-    size = min(sizes) if depends_on_pool(objective) else max(sizes)
-    own = tallies[objective].by(groups)
-    return {
-        "metrics": intervals(tallies),
-        "diagnostics": plain,
-        "references": {
-            system: intervals({name: tally for name, tally in found.items() if name in shown})
-            for system, found in references.items()
-        },
-        "against": {system: difference(own, found[objective].by(groups)) for system, found in references.items()},
-        "drop": {
-            "measure": objective,
-            "pool": min(sizes),
-            "validation": on_pools_of(size, splits["val"]),
-            "test": on_pools_of(size, splits["test"]),
-        },
-    }
+        scores = []
+        for pool in map(task.pool, draws):
+            scores.append(pool.tally(*self._translator.embed(pool.spans), self._protocol.objective).value)
+        return float(np.mean(scores))

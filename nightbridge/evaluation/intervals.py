@@ -63,7 +63,12 @@ def interval(tally: Tally) -> Interval:
     """For a share such as Recall or IoU, from a tally by group. Any other tally gets `unbounded_interval`."""
     if (tally.hits < 0).any() or (tally.hits > tally.counts * (1 + _ROUNDING)).any():
         return unbounded_interval(tally)
-    return _between(0, 1, *_means(tally), sizes_are_queries=True)
+    found = _between(0, 1, *_means(tally))
+    # Groups that agree by luck are worth no more than independent queries.
+    hits, misses = tally.hits.sum(), (tally.counts - tally.hits).sum()
+    found["low"] = min(found["low"], _clopper_pearson_low(hits, misses))
+    found["high"] = max(found["high"], 1 - _clopper_pearson_low(misses, hits))
+    return found
 
 
 def difference(first: Tally, second: Tally) -> Interval:
@@ -114,34 +119,34 @@ def _linearised(tally: Tally, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray
     return _means(Tally(tally.value * sizes + residuals, sizes))
 
 
-def _between(
-    floor: float, ceiling: float, values: np.ndarray, sizes: np.ndarray, sizes_are_queries: bool = False
-) -> Interval:
+def _between(floor: float, ceiling: float, values: np.ndarray, sizes: np.ndarray) -> Interval:
     """The interval for the weighted mean of groups whose values can lie from `floor` to `ceiling`."""
     if not len(values):
         return Interval(value=np.nan, low=np.nan, high=np.nan)
-    span, value = ceiling - floor, float(values @ sizes / sizes.sum())
-    shares = np.clip((values - floor) / span, 0, 1)
-    low = floor + span * _lower_end(shares, sizes, sizes_are_queries)
-    high = ceiling - span * _lower_end(1 - shares, sizes, sizes_are_queries)
-    return Interval(value=value, low=min(float(low), value), high=max(float(high), value))
+    value = float(values @ sizes / sizes.sum())
+    low, high = floor + _lower_end(values - floor, sizes), ceiling - _lower_end(ceiling - values, sizes)
+    return Interval(value=value, low=min(low, value), high=max(high, value))
 
 
-def _lower_end(shares: np.ndarray, sizes: np.ndarray, sizes_are_queries: bool) -> float:
+def _lower_end(values: np.ndarray, sizes: np.ndarray) -> float:
     """The 2.5% point of the groups' mean under random (Dirichlet) weights, with one more group that scores 0."""
     from scipy.special import betaincinv
 
-    unseen_size = (sizes @ sizes) / sizes.sum()  # of the group that a typical query belongs to
-    shares, weights = np.append(shares, 0), np.append(sizes, unseen_size) / (sizes.sum() + unseen_size)
-    mean, evenness = weights @ shares, weights @ weights
-    if mean < _ROUNDING:
+    if not (largest := values.max()) > 0:
         return 0.0
+    unseen_size = (sizes @ sizes) / sizes.sum()  # of the group that a typical query belongs to
+    shares, weights = np.append(values / largest, 0), np.append(sizes, unseen_size) / (sizes.sum() + unseen_size)
+    mean, evenness = weights @ shares, weights @ weights
     leverage = (1 - evenness) / (1 - weights)  # a large group pulls the mean towards itself; 1 for even groups
     variance = (weights**2 * leverage) @ (shares - mean) ** 2 / (1 + evenness)
     effective_size = max(mean * (1 - mean) / variance - 1, 1)
-    if sizes_are_queries:  # groups that agree by luck are worth no more than independent queries
-        effective_size = min(effective_size, sizes.sum() + unseen_size)
-    return float(betaincinv(mean * effective_size, (1 - mean) * effective_size, TAIL))
+    return float(largest * betaincinv(mean * effective_size, (1 - mean) * effective_size, TAIL))
+
+
+def _clopper_pearson_low(hits: float, misses: float) -> float:
+    from scipy.special import betaincinv
+
+    return float(betaincinv(hits, misses + 1, TAIL)) if hits > _ROUNDING else 0.0
 
 
 def standard_error(tally: Tally) -> float:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from nightbridge.evaluation.judge import judge
+from nightbridge.evaluation.judge import gain_outcome, verdict_of
 from nightbridge.files import inside, write_atomically
 from nightbridge.model import layout as files
 from nightbridge.model.layout import Description, Estimate, Origin
@@ -62,23 +62,31 @@ def _estimate(found: Estimate | None) -> str:
 
 
 def _judgement(origin: Origin) -> str:
+    count = max(origin.openings or 0, origin.verdict.openings if origin.verdict else 0)
+    opened = f"had been opened {'once' if count == 1 else f'{count:,} times'} at the time of export, in any run"
     if not origin.verdict:
-        return "**Not judged.** The scores below are from validation, on which the search chose: they run high."
-    bounds = {name: (found.low, found.high) for name, found in origin.verdict.metrics.items() if found}
-    times = "once" if origin.verdict.openings == 1 else f"{origin.verdict.openings} times"
-    return f"**{judge(origin.thresholds, bounds)}** on the test split, which had been opened {times} by then."
+        said = "**Not judged.** The scores below are from validation, on which the search chose: they run high."
+        return f"{said} The test split {opened}." if count else said
+    result = origin.verdict.model_dump() | {"thresholds": origin.thresholds}
+    said = f"**{verdict_of(result)}** on the test split, which {opened}."
+    if gain := origin.verdict.gain:
+        said += f" The translator adds {_estimate(gain)} points to CLIP alone."
+    return said if gain_outcome(result) == "PASS" else f"{said} It is not shown to help, which a PASS needs."
 
 
 def _summary(description: Description) -> list[str]:
     config, origin = description.config, description.origin
     finds = "the moment in a video" if description.moments else "videos"
-    fused = ", fused with CLIP's frames," * ("fusion" in config)
-    return [
-        "# " + _plain(f"{config['family']} on {config['variant']}"),
+    fused = ", fused with CLIP's frames," if "fusion" in config else ""
+    title = f"{config['family']} on {config['variant']}"
+    said = (
         f"A translator from video features{fused} into CLIP's space, to find {finds} by text. It is trial "
-        f"{origin.trial} of a nightbridge search, which had finished {origin.trials:,}. {CHOSEN[origin.chosen_by]}",
-        _judgement(origin),
-    ]
+        f"{origin.trial} of a nightbridge search, which had finished {origin.trials:,}. {CHOSEN[origin.chosen_by]}"
+    )
+    if origin.ridge_in_effect:
+        title += ", in effect a ridge"
+        said += " The network kept epoch 0: no training step improved on the ridge that it started from."
+    return ["# " + _plain(title), said, _judgement(origin)]
 
 
 def _scores(description: Description) -> list[str]:
@@ -89,20 +97,27 @@ def _scores(description: Description) -> list[str]:
     if verdict := origin.verdict:
         for system, found in {"this model": verdict.metrics, **verdict.references}.items():
             rows.append([f"test: {system}", *(_estimate(found.get(name)) for name in names)])
-    for system, scores in {"this model": origin.validation, **origin.references}.items():
+    validated = "before the refit" if origin.refit else "this model"
+    for system, scores in {validated: origin.validation, **origin.references}.items():
         rows.append([f"validation: {system}", *(percent(scores.get(name)) for name in names)])
     task = (
         "Each sentence ranks the spans of its own video."
         if description.moments
         else "In t2v each single caption ranks all of its split's videos, so scores depend on the split's size."
     )
+    train, val, test = (videos.get(name, 0) for name in ("train", "val", "test"))
+    trained = f"Trained on {train:,} videos; validation has {val:,} and test {test:,}."
+    if origin.refit:
+        trained = (
+            f"Chosen with {train:,} training and {val:,} validation videos, then fitted again on all {train + val:,}; "
+            f"test has {test:,}. The validation scores are those of the weights from before that refit."
+        )
     said = [
-        f"Trained on {videos.get('train', 0):,} videos; validation has {videos.get('val', 0):,} and test "
-        f"{videos.get('test', 0):,}. {task}",
+        f"{trained} {task}",
         f"The objective, {origin.objective}, and the thresholds were registered before the first trial.",
     ]
     if verdict:
-        said.append("Brackets hold 95% intervals, from a bootstrap over videos with the pool fixed.")
+        said.append("Brackets hold 95% intervals, over independent groups of videos with the pool fixed.")
     if fused:
         said.append(f"CLIP alone has {origin.objective} {percent(origin.validation['clip_alone'])}% on validation.")
     if origin.retrained:

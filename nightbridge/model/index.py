@@ -1,6 +1,7 @@
 """A store's translated videos or spans, and the best of them for a query."""
 
 import io
+import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,13 +9,24 @@ from typing import Any
 import numpy as np
 
 from nightbridge.features.chunking import overlap
-from nightbridge.files import write_atomically
+from nightbridge.files import write_output
 
 SAME_MOMENT = 0.5  # a span that overlaps a better one by more than this is not listed
 
 
+def is_saved_index(path: Path) -> bool:
+    """Whether the file holds what `Index.save` writes, and nothing else."""
+    if not zipfile.is_zipfile(path):
+        return False
+    with zipfile.ZipFile(path) as archive:
+        names = [name.removesuffix(".npy") for name in archive.namelist()]
+    return names in (["ids", "vectors", "bias"], ["ids", "vectors", "bias", "start", "end"])
+
+
 @dataclass(frozen=True)
 class Hit:
+    """A video, or a span of it, that a query found."""
+
     video: str
     score: float
     start: float | None = None  # seconds
@@ -31,11 +43,13 @@ class Index:
     spans: np.ndarray | None = None  # rows x (start, end) in seconds; None for whole videos
 
     def save(self, path: Path | str) -> None:
+        """Write a .npz file. Nothing but an earlier one is replaced."""
         arrays: dict[str, Any] = {"ids": self.ids, "vectors": self.vectors, "bias": self.bias}
         if self.spans is not None:
             arrays |= {"start": self.spans[:, 0], "end": self.spans[:, 1]}
-        np.savez(content := io.BytesIO(), **arrays)
-        write_atomically(Path(path), content.getvalue())
+        content = io.BytesIO()
+        np.savez(content, **arrays)
+        write_output(Path(path), content.getvalue(), is_saved_index)
 
     def search(self, query: np.ndarray, top: int = 10) -> list[Hit]:
         """The best rows for a unit CLIP embedding. Ties go to the earlier row."""

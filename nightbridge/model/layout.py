@@ -21,16 +21,20 @@ Checked = TypeVar("Checked", bound=BaseModel)
 
 
 class Estimate(BaseModel):
+    """A value with its 95% interval."""
+
     value: float | None
     low: float | None
     high: float | None
 
 
 class Judged(BaseModel):
-    """The recorded verdict on this very trial."""
+    """The recorded verdict on these very weights."""
 
     metrics: dict[str, Estimate | None]
     references: dict[str, dict[str, Estimate | None]]
+    reads_clip: bool = False
+    gain: Estimate | None = None  # over the same model without the translator
     openings: int
     notes: list[str]
 
@@ -45,6 +49,9 @@ class Origin(BaseModel):
     chosen_by: Literal["cross-validation", "validation", "user"]
     trials: int
     retrained: bool
+    refit: bool = False  # whether the validation videos trained too; `validation` is then from before that
+    ridge_in_effect: bool = False  # a network that kept epoch 0
+    openings: int | None = None  # of the test videos, in any run, at the time of export
     objective: str
     thresholds: dict[str, float]
     headline: list[str]
@@ -56,6 +63,8 @@ class Origin(BaseModel):
 
 
 class Chunks(BaseModel):
+    """How videos were cut into spans."""
+
     chunk_seconds: Annotated[float, Field(ge=1e-3, allow_inf_nan=False)] = 5.0
     max_chunks: PositiveInt = 6
     chunks: PositiveInt | None = None

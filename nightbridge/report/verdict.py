@@ -1,14 +1,16 @@
 """A recorded verdict in words."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
-from nightbridge.evaluation.judge import Verdict, judge
+from nightbridge.evaluation.judge import Result, gain_outcome, threshold_outcomes
+from nightbridge.evaluation.judge import reaches as reaches
+from nightbridge.evaluation.judge import verdict_of as verdict_of
 from nightbridge.evaluation.metrics import depends_on_pool
 from nightbridge.report.formatting import (
     amount,
     listed,
     number,
+    points,
     points_between,
     table,
     times,
@@ -18,29 +20,11 @@ from nightbridge.report.formatting import (
 )
 
 OUTCOMES = {"PASS": "clears", "FAIL": "falls short", "INCONCLUSIVE": "undecided"}
-Result = Mapping[str, Any]
-
-
-def _bounds(result: Result) -> dict[str, tuple[float | None, float | None]]:
-    return {name: (found["low"], found["high"]) for name, found in result["metrics"].items() if found}
-
-
-def verdict_of(result: Result) -> Verdict:
-    return judge(result["thresholds"], _bounds(result))
-
-
-def _alone(threshold: float, bounds: tuple[float | None, float | None]) -> Verdict:
-    """How one threshold fares. The judge passes nothing without a Recall, so one that holds stands beside it."""
-    return judge({"moment_r1": 0, "own": threshold}, {"moment_r1": (0, 0), "own": bounds})
-
-
-def reaches(threshold: float, value: float | None) -> bool:
-    return _alone(threshold, (value, value)) == "PASS"
 
 
 def outcomes(result: Result) -> dict[str, str]:
-    bounds, thresholds = _bounds(result), result["thresholds"]
-    return {name: OUTCOMES[_alone(limit, bounds.get(name, (None, None)))] for name, limit in thresholds.items()}
+    """How each threshold fares, in a word or two."""
+    return {name: OUTCOMES[outcome] for name, outcome in threshold_outcomes(result).items()}
 
 
 def values(intervals: Result) -> dict[str, float | None]:
@@ -60,37 +44,45 @@ def system_rows(result: Result, names: Sequence[str]) -> list[list[str]]:
 
 
 def reason(result: Result) -> str:
-    def named(outcome: str) -> str:
-        return listed(name for name, found in outcomes(result).items() if found == outcome)
-
-    match verdict_of(result):
-        case "PASS":
-            return "Every 95% interval clears its threshold."
+    """Why the verdict is what it is."""
+    fared = threshold_outcomes(result)
+    short, undecided = ([name for name in fared if fared[name] == outcome] for outcome in ("FAIL", "INCONCLUSIVE"))
+    if short:
+        return f"The 95% interval of {listed(short)} lies wholly short of the threshold, or is missing."
+    said = "Every 95% interval clears its threshold."
+    if undecided:
+        said = f"For {listed(undecided)}, the threshold lies inside the 95% interval: more test videos would decide."
+    match gain_outcome(result):
+        case "FAIL":
+            return f"{said} But CLIP does better without the translator."
         case "INCONCLUSIVE":
-            return (
-                f"For {named('undecided')}, the threshold lies inside the 95% interval: more test videos would decide."
-            )
-        case _:
-            return f"The 95% interval of {named('falls short')} lies wholly short of the threshold, or is missing."
+            return f"{said} A PASS needs the translator to add to CLIP, and that is not shown."
+    return said
 
 
 def share(result: Result) -> str:
-    """The translator's own part in a fused score; nothing for a model that is not fused."""
-    if not (alone := result["metrics"].get("clip_alone")):
+    """The translator's own part in the score of a model that reads CLIP's frames; nothing for any other."""
+    objective, gain = result["headline"][0], result.get("gain")
+    if not gain and not result["metrics"].get("clip_alone"):
         return ""
-    objective = result["headline"][0]
     own = result["metrics"][objective]["value"]
-    return f"On test, {objective} is {amount(objective, own)}{translator_share(own, alone['value'])}."
+    alone = own - gain["value"] if gain else result["metrics"]["clip_alone"]["value"]
+    paired = f" ({points(gain['low'])} to {points(gain['high'])})" if gain else ""
+    return f"On test, {objective} is {amount(objective, own)}{translator_share(own, alone)}{paired}."
 
 
 def remarks(result: Result) -> list[str]:
     """What a reader needs beside the figures: the fall from validation, and how worn the test split is."""
     said = [fused] if (fused := share(result)) else []
+    if result.get("refit"):
+        said.append("The judged weights were fitted again, on the training and validation videos.")
     if "cosine" in result["thresholds"] and (constant := result["diagnostics"].get("cosine_constant")) is not None:
         said.append(f"A constant prediction has cosine {amount('cosine', constant)}.")
     if (drop := result.get("drop")) and None not in (drop["validation"], drop["test"]):
         name, fall = drop["measure"], drop["validation"] - drop["test"]
         pools = f"On pools of {drop['pool']:,} videos, " if depends_on_pool(name) else ""
+        if result.get("refit"):
+            pools = f"Before the refit, {pools.lower()}"
         said.append(
             f"{pools}{name} is {amount(name, drop['validation'])} on validation and "
             f"{amount(name, drop['test'])} on test: {100 * abs(fall):.1f} points {'higher' if fall < 0 else 'lower'}."

@@ -12,6 +12,7 @@ HOSTILE = "<script>alert(1)</script> [a](http://example.org) | \x1b[31m <!-- end
 
 
 def search(folder, store, trials=1, **keys):
+    keys = {"refit": False} | keys
     study = write_study(folder / "study.yaml", store, budget={"trials": trials}, confirmation={"finalists": 0}, **keys)
     nightbridge("run", study, "--dir", folder / "run", "--workers", 1)
     return folder / "run"
