@@ -1,4 +1,4 @@
-"""Decoding a video in order, upright, and with its true timeline. Headers are not trusted, and nothing seeks."""
+"""Decoding a video in order, as a player shows it. Headers are not trusted, and nothing seeks."""
 
 import io
 from array import array
@@ -10,18 +10,24 @@ from typing import Any, TypeVar
 
 import av
 import numpy as np
+from av.video.reformatter import VideoReformatter
 from PIL import Image
 
 from nightbridge.errors import InputError
+from nightbridge.features.clock import Clock
+from nightbridge.features.pictures import Display, render
 from nightbridge.features.samplers import spaced
 
 T = TypeVar("T")
 Choice = Callable[[], np.ndarray]  # frame indices in time order, worked out from the video's present timeline
 
+VERSION = 2  # rises whenever some file decodes differently; see `decoded_wrongly`
 MAX_PIXELS = 8192 * 8192
 MAX_ASPECT = 100
 DAMAGE_ALLOWED = 0.02  # the share of packets that may fail to decode; old benchmark files have a few
 _TEXT_CODECS = ("ansi", "bintext", "xbin", "idf")  # FFmpeg renders text files as video
+# PyAV 18 must be told to put up with a title that is not UTF-8.
+_ANY_METADATA: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
 
 
 class BrokenVideo(InputError):
@@ -29,27 +35,30 @@ class BrokenVideo(InputError):
 
 
 class Video:
-    """`times` and `seconds` start as a guess from the packets, and are exact after the first `read`."""
+    """A video file or its content, up to `until` seconds.
+
+    `times` holds the second at which each frame appears, and `seconds` is the length. Both start as a guess from the
+    packets, and are exact after the first `read`.
+    """
 
     def __init__(self, source: Path | bytes, until: float | None = None) -> None:
         self.source, self.until, self.exact = source, until or np.inf, False
-        stamps, last, end = array("d"), None, 0.0
+        last, end = None, 0.0
         with self._open() as (container, stream):
-            self.step = 1 / float(stream.guessed_rate or stream.average_rate or 25)
+            self.clock = Clock(container, stream)
             for packet in container.demux():
-                if not packet.size:
-                    continue
-                stamp = packet.dts if packet.pts is None else packet.pts
-                last, end = packet, max(end, float(((stamp or 0) + (packet.duration or 0)) * packet.time_base))
-                if packet.stream.index == stream.index and not packet.is_discard:
-                    stamps.append(len(stamps) * self.step if stamp is None else stamp * packet.time_base)
-            if last is None or not stamps:
+                self.clock.note(packet)
+                if packet.size:
+                    last = packet
+                if ticks := packet.pts or packet.dts:
+                    end = max(end, (ticks + (packet.duration or 0)) * float(packet.time_base))
+            if last is None or not self.clock.stamps:
                 raise BrokenVideo("it holds no frames")
             # Matroska drops a partial packet in silence, but states its duration reliably.
             stated = (container.duration or 0) / av.time_base if "matroska" in container.format.name else 0
             if last.is_corrupt or end < 0.9 * stated - 0.5:
-                raise BrokenVideo(f"the file is cut short after {len(stamps)} frames")
-        self._set_timeline(stamps, 0)
+                raise BrokenVideo(f"the file is cut short after {len(self.clock.stamps)} frames")
+        self._set_timeline(self.clock.mend(), 0)
 
     def evenly(self, k: int) -> np.ndarray:
         """The frame on show in the middle of each of k equal parts of the time. Frames may repeat."""
@@ -59,7 +68,9 @@ class Video:
         return self.at((np.arange(k) + 0.5) * self.seconds / k)
 
     def at(self, seconds: np.ndarray) -> np.ndarray:
-        return np.searchsorted(self.times, seconds + 1e-3, side="right") - 1  # containers round to milliseconds
+        """The frame on show at each of these times. The first frame also stands for the time before it."""
+        shown = np.searchsorted(self.times, seconds + 1e-3, side="right") - 1  # containers round to milliseconds
+        return np.maximum(shown, 0)
 
     def read(self, choose: Choice, convert: Callable[[Iterator[Image.Image]], Iterable[T]]) -> list[T]:
         """What `convert` makes of the chosen frames, which it gets one at a time.
@@ -73,18 +84,22 @@ class Video:
         return results
 
     def images(self, indices: np.ndarray) -> Iterator[Image.Image]:
-        wanted = Counter(indices.tolist())
-        stamps, duration = array("d"), 0.0
+        """The frames with these indices, in time order."""
+        wanted, reformatter = Counter(indices.tolist()), VideoReformatter()
+        stamps, duration, stop = array("d"), 0.0, np.inf
         with self._open() as (container, stream):
-            for index, frame in enumerate(_frames(container, stream)):
-                following = stamps[-1] + self.step if stamps else 0
-                stamp = following if frame.pts is None else float(frame.pts * stream.time_base)
-                if stamps and stamp - stamps[0] >= self.until:
+            tick = float(stream.time_base)
+            for index, frame in enumerate(_frames(container, stream, self.clock)):
+                following = stamps[-1] + self.clock.step if stamps else 0
+                stamp = following if frame.pts is None else frame.pts * tick
+                if stamp >= stop:
                     break
+                if not stamps:
+                    stop = self.clock.origin(stamp) + self.until
                 stamps.append(stamp)
-                duration = float((frame.duration or 0) * stream.time_base)
+                duration = (frame.duration or 0) * tick
                 if count := wanted.pop(index, 0):
-                    yield from [_upright(frame)] * count
+                    yield from [render(frame, _display(frame, stream), reformatter)] * count
                 if self.exact and not wanted:
                     return
         if not stamps:
@@ -94,10 +109,12 @@ class Video:
 
     def _set_timeline(self, stamps: Iterable[float], last_duration: float) -> None:
         times = np.sort(np.asarray(stamps))  # AVI gives reordered frames the times of their packets
-        times = times - times[0] if times[-1] > times[0] else np.arange(len(times)) * self.step
-        self.times = times[times < self.until]
+        if times[-1] == times[0]:
+            times = times[0] + np.arange(len(times)) * self.clock.step
+        times = times - self.clock.origin(times[0])
+        self.times = times[: max(1, np.searchsorted(times, self.until - 1e-9))]
         usual = float(np.median(np.diff(times))) if len(times) > 1 else 0
-        self.seconds = min(float(times[-1]) + (max(last_duration, usual) or self.step), self.until)
+        self.seconds = min(float(times[-1]) + self.clock.last_frame_lasts(max(last_duration, usual)), self.until)
 
     @contextmanager
     def _open(self) -> Iterator[tuple[Any, Any]]:
@@ -108,7 +125,7 @@ class Video:
                 if not file.read(1):
                     raise BrokenVideo("the file is empty")
                 file.seek(0)
-                with av.open(file, "r", container_options=options, metadata_errors="ignore") as container:
+                with av.open(file, "r", container_options=options, **_ANY_METADATA) as container:
                     stream = container.streams.best("video")
                     if stream is None or stream.disposition & av.stream.Disposition.attached_pic:
                         raise BrokenVideo("it has no video stream")
@@ -116,6 +133,25 @@ class Video:
                     yield container, stream
         except (av.FFmpegError, OSError) as error:
             raise BrokenVideo(f"it cannot be read as a video ({error.strerror})") from None
+
+
+def decoded_wrongly(path: Path, version: int) -> bool:
+    """Whether that `VERSION` gave this file other pictures or times. It reads the packets and decodes one frame."""
+    if version >= VERSION:
+        return False
+    try:
+        video = Video(path)
+        with video._open() as (container, stream):
+            frame = next(_frames(container, stream, video.clock), None)
+            if frame is None:
+                return False
+            display = _display(frame, stream)
+    except BrokenVideo:
+        return False
+    only_turned = Display(hdr=False, width=frame.width, mirrored=False, degrees=frame.rotation % 360)
+    if display != only_turned or display.degrees % 90:
+        return True
+    return bool(video.clock.shifts or video.clock.repeats or video.times[0])
 
 
 def _check_stream(stream: Any) -> None:
@@ -129,21 +165,33 @@ def _check_stream(stream: Any) -> None:
         stream.thread_type = "AUTO"
 
 
-def _frames(container: Any, stream: Any) -> Iterator[av.VideoFrame]:
-    packets = failed = 0
-    for packet in container.demux(stream):
+def _frames(container: Any, stream: Any, clock: Clock) -> Iterator[av.VideoFrame]:
+    """Every frame in the order of showing, stamped by the mended clock."""
+    packets = failed = shift = 0
+    for number, packet in enumerate(container.demux(stream)):
+        if number in clock.shifts:
+            shift = round(clock.shifts[number] / float(stream.time_base))
+        if not packet.size:  # it repeats the last frame, and the decoder would take it for the end
+            continue
+        if shift and packet.pts is not None:
+            packet.pts += shift
         packets += 1
         try:
             yield from packet.decode()
         except av.InvalidDataError:
             failed += 1
-    if failed > DAMAGE_ALLOWED * packets:
-        raise BrokenVideo(f"it is damaged: {failed} of {packets - 1} packets cannot be decoded")
+    try:
+        yield from stream.decode(None)
+    except av.InvalidDataError:
+        failed += 1
+    if failed > DAMAGE_ALLOWED * (packets + 1):
+        raise BrokenVideo(f"it is damaged: {failed} of {packets} packets cannot be decoded")
 
 
-def _upright(frame: av.VideoFrame) -> Image.Image:
-    """Turned as the camera recorded. Pixels count as square, as they do in the benchmarks' usual preparation."""
-    if max(frame.width, frame.height) > MAX_ASPECT * min(frame.width, frame.height):
-        raise BrokenVideo(f"its frames are {frame.width} x {frame.height}; the limit is {MAX_ASPECT} to 1")
-    image = Image.fromarray(frame.to_ndarray(format="rgb24"))
-    return image.rotate(frame.rotation, expand=True) if frame.rotation else image
+def _display(frame: av.VideoFrame, stream: Any) -> Display:
+    display = Display.of(frame, stream.sample_aspect_ratio)
+    shorter, longer = sorted((display.width, frame.height))
+    if longer > MAX_ASPECT * shorter or longer * shorter > MAX_PIXELS:
+        limits = f"{MAX_ASPECT} to 1 and {MAX_PIXELS} pixels"
+        raise BrokenVideo(f"its frames are {display.width} x {frame.height}; the limit is {limits}")
+    return display

@@ -26,6 +26,8 @@ _THUMBNAIL = 240
 
 @dataclass(frozen=True)
 class Keyframe:
+    """A chosen frame, and the second at which it appears."""
+
     index: int  # among all decoded frames
     seconds: float
     image: Image.Image | None = field(default=None, repr=False, compare=False)
@@ -33,6 +35,8 @@ class Keyframe:
 
 @dataclass(frozen=True)
 class Sampler:
+    """A frame sampler with its options. `embed` gives CLIP's vectors to the samplers that need them."""
+
     name: str
     seed: int = 0
     coarse: int | None = None
@@ -75,7 +79,8 @@ class Sampler:
 def _distinct(indices: np.ndarray, n: int, k: int) -> np.ndarray:
     """`indices` without repeats, topped up to min(k, n) where one frame stays on show for long."""
     chosen = np.unique(indices)
-    if (missing := min(k, n) - len(chosen)) <= 0:
+    missing = min(k, n) - len(chosen)
+    if missing <= 0:
         return chosen
     rest = np.setdiff1d(np.arange(n), chosen)
     return np.union1d(chosen, rest[spaced(len(rest), missing)])
@@ -121,6 +126,7 @@ def sample_keyframes(
         choose = Sampler(sampler, seed, coarse, embed).keys(source, frames)
         if images and len(choose()) > MAX_IMAGES:
             raise InputError(f"{len(choose())} images are too many to hold; the limit is {MAX_IMAGES}. Ask for fewer.")
+        # Without images the video is still read, for its true timeline.
         pictures = source.read(choose if images else lambda: np.empty(0, int), iter)
     except BrokenVideo as error:
         raise InputError(f"{video} cannot be sampled: {error}.") from None
@@ -133,7 +139,9 @@ def sample_keyframes(
 def save_keyframes(keyframes: Sequence[Keyframe], folder: Path) -> None:
     """Write frame_INDEX.jpg for each keyframe, and contact_sheet.jpg."""
     pictures = {key: key.image for key in keyframes if key.image}
-    if folder.is_dir() and any(folder.glob("frame_*.jpg")):
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file. Name a folder for the keyframes.")
+    if any(folder.glob("frame_*.jpg")) or (folder / "contact_sheet.jpg").exists():
         raise InputError(f"{folder} already holds keyframes, which would be mixed with these. Choose another folder.")
     folder.mkdir(parents=True, exist_ok=True)
     width, height = ImageOps.contain(next(iter(pictures.values())), (_THUMBNAIL, _THUMBNAIL)).size
