@@ -20,7 +20,7 @@ _RANGE = re.compile(
 _YEAR, _MONTH, _DAY = r"(?:19|20)\d\d", r"(?:0?[1-9]|1[0-2])", r"(?:0?[1-9]|[12]\d|3[01])"
 _DATE = re.compile(
     rf"(?<![^\W_])(?:{_YEAR}[_.-]{_MONTH}(?:[_.-]{_DAY})?|{_DAY}[_.-]{_DAY}[_.-]{_YEAR}|{_YEAR}[01]\d[0-3]\d)"
-    r"(?:(?:[ _T-]| at )\d+(?:[_.:-]\d\d){0,2}(?:[_.-]\d{3})?)?$"
+    r"(?:(?:[ _T-]| at )(?:\d\d?(?:[_.:-]\d\d){0,2}|\d{3,})(?:[_.-]\d{3})?)?$"
 )
 _PART = re.compile(
     r"(.*)([_ ./-])\(?(scene|part|pt|(?:sub)?clip|seg|segment|chunk|shot|split|cut|crop|frame)[_ #-]?\d+"
@@ -55,6 +55,7 @@ def sources_of(ids: Sequence[str]) -> list[str]:
 
 def _wherever_kept(source: str) -> str:
     """A source is the same under train/ and test/, and a YouTube id is the same in any folder."""
+    source = source.rstrip().removesuffix(" -")
     name = source.rpartition("/")[2]
     return name if _YOUTUBE_ID.fullmatch(name) else _SPLIT_FOLDER.sub("", source)
 

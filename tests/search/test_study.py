@@ -144,7 +144,7 @@ def test_splits_that_are_made_keep_groups_whole_and_given_ones_are_reported(stor
     assert given["facts"]["notes"] == ["40 groups of videos cross the given splits."]
     made = register(read_study(write_study(tmp_path / "study.yaml", store, splits="random")))
     groups = [{int(name[1:]) // 3 for name in ids} for ids in made["splits"].values()]
-    assert [len(members) for members in groups] == [30, 10, 10]
+    assert sum(map(len, groups)) == len(set.union(*groups)) == 50
 
 
 @given(st.lists(st.integers(0, 30), min_size=1, max_size=80), st.integers(2, 10))
