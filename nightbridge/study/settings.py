@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, field_validator
+from pydantic import BeforeValidator, Field, SecretStr, field_validator
 
 from nightbridge.study.llm_settings import LLM
 from nightbridge.study.values import Bytes, Fraction, Names, Paths, Seconds, Section, Word, beyond_doubt, lowered
@@ -66,6 +66,14 @@ class Settings(Section):
     space: dict[str, Any] = {}
     checkpoints: Checkpoints = Checkpoints()
     confirmation: Confirmation = Confirmation()
+    notify: SecretStr | None = Field(None, exclude=True)  # such a URL often holds a token, so it is never stored
+
+    @field_validator("notify")
+    @classmethod
+    def _web_address(cls, given: SecretStr | None) -> SecretStr | None:
+        if given is not None and not re.fullmatch(r"(?i)https?://[^\s/?#]+\S*", given.get_secret_value()):
+            raise ValueError("write a URL that starts with http:// or https://")
+        return given
 
     @field_validator("llm", mode="before")
     @classmethod

@@ -51,6 +51,7 @@ def test_a_study_file_reads_the_same_however_it_was_typed(tmp_path, text):
         ({"budget": "8h"}, "budget must be a section"),
         ({"llm": None}, "llm is required"),
         ({"llm": {"model": "m", "api_key": "sk-secret"}}, "Unknown key llm.api_key"),
+        ({"notify": "ftp://host/sk-secret"}, "notify: write a URL"),
         ({"space": {"famly": "mlp"}}, "did you mean family?"),
         ({"space": {"family": ["ridge", "forest"]}}, "family must be one of ridge|cca"),
         ({"space": {"lr": {"low": 1, "high": 0.1}}}, "low 1 above high 0.1"),
