@@ -43,7 +43,7 @@ class Request:
 
 @dataclass
 class Response:
-    body: dict | bytes
+    body: dict | list | bytes
     status: int = 200
     headers: dict = field(default_factory=dict)
     delay: float = 0  # before anything is sent
@@ -69,8 +69,8 @@ def proposal(changes, base=None, hypothesis="A scripted guess.", predicted=50):
     return {"hypothesis": hypothesis, "base": base, "changes": listed, "predicted": predicted}
 
 
-def batch(*proposals):
-    return json.dumps({"proposals": proposals})
+def batch(*proposals, **notebook):
+    return json.dumps({**notebook, "proposals": proposals})
 
 
 def random_batch(request, rng):
@@ -139,7 +139,7 @@ class _Handler(BaseHTTPRequestHandler):
             known = self.path == "/v1/chat/completions"
             response = self.server.script(request) if known else Response(b"404 page not found", 404)
             if isinstance(response.body, dict):
-                request.billed = sum(response.body.get("usage", {}).values())
+                request.billed = int(sum(response.body.get("usage", {}).values()))
             if not self.server.closing.wait(response.delay):
                 self._send(response)
 

@@ -86,10 +86,10 @@ class Scheduler:
             proposer.ended(trial)
 
     def _waits_for_llm(self, arm: str) -> bool:
-        """Whether this turn is kept for the LLM: it has the whole arm, or is owed all the trials that are left."""
+        """Whether this turn is kept for the LLM: it is worth waiting for, or is owed all the trials that are left."""
         if not self._llm or not self._settings.llm or not (owed := self._llm.owed()):
             return False
-        if arm == "agent" and self._settings.llm.share == 1:
+        if arm == "agent" and self._llm.is_worth_waiting_for:
             return True
         most = self._settings.budget.trials
         return most is not None and most - len(self._history.trials) <= owed

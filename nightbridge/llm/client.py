@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from nightbridge.db.schema import calls
 from nightbridge.db.writer import Writer, now
-from nightbridge.llm.backends.interface import Answer, Fault, Model, Request, estimate_tokens
+from nightbridge.llm.backends.interface import FREE, Answer, Fault, Model, Request, estimate_tokens
 from nightbridge.llm.budget import CallBudget
 from nightbridge.study.llm_settings import LLM
 
@@ -24,6 +24,8 @@ def prompt_tokens(request: Request, settings: LLM) -> int:
 
 @dataclass
 class Call:
+    """A request on its way, and at last its answer."""
+
     id: int | None  # None while the model warms up, which costs nothing and has no row
     purpose: str
     request: Request | None = None
@@ -38,14 +40,16 @@ class Client:
         self._settings, self._writer, self._model, self._wake = settings, writer, model, wake
         self._thread: threading.Thread | None = None
         self._closed = False
-        self.allowance = CallBudget(settings, writer.spend())
+        self.budget = CallBudget(settings, writer.spend())
         self.call: Call | None = None
         self._give_up_pending()
+        if last := writer.last(calls, calls.c.status == "ok", calls.c.usd > 0, calls.c.model == settings.model):
+            self.budget.billed(last.prompt_tokens, last.completion_tokens, last.usd)
 
     def start(self, purpose: str, request: Request, progress: float) -> bool:
         """False, and nothing is sent, if the call could pass a cap."""
         worst = prompt_tokens(request, self._settings), request.reply_tokens
-        if not self.allowance.affords(*worst):
+        if not self.budget.affords(*worst):
             return False
         row = {"started_at": now(), "purpose": purpose, "model": self._settings.model, "progress": progress}
         number = self._writer.add(
@@ -81,6 +85,10 @@ class Client:
         if call is None or (answer := call.answer) is None:
             return None
         if call.id is not None:
+            cost = self._cost(*answer.usage) if answer.usage else {}
+            if answer.usd is not None:
+                cost["usd"] = answer.usd
+                self.budget.billed(*answer.usage or FREE, answer.usd)
             self._writer.change(
                 calls,
                 calls.c.id == call.id,
@@ -89,14 +97,14 @@ class Client:
                 error=answer.error,
                 reply=answer.text,
                 is_read=bool(answer.fault) or call.purpose == "check",
-                **(self._cost(*answer.usage) if answer.usage else {}),
+                **cost,
             )
-            self.allowance.spent = self._writer.spend()
+            self.budget.spent = self._writer.spend()
         self.call = None
         return call, answer
 
     def _cost(self, prompt: int, reply: int) -> dict[str, float | None]:
-        return {"prompt_tokens": prompt, "completion_tokens": reply, "usd": self.allowance.usd(prompt, reply)}
+        return {"prompt_tokens": prompt, "completion_tokens": reply, "usd": self.budget.usd(prompt, reply)}
 
     def _give_up_pending(self) -> None:
         self._writer.change(calls, calls.c.status == "pending", status="lost", error=_LOST)

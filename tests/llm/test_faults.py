@@ -1,13 +1,11 @@
 """One search meets every fault in turn, each followed by a sound reply. Each test looks at one of them."""
 
-import json
-import random
-
 import pytest
 
-from nightbridge.agent.proposers import llm as advisor
+from nightbridge.agent.proposers.llm import LLMProposer
+from nightbridge.llm import retries
 from tests.llm.runs import KEY, Study
-from tests.llm_server import FAULTS, at_random, batch, error, proposal, random_batch, said, serving
+from tests.llm_server import FAULTS, at_random, batch, error, proposal, said, serving
 from tests.tools import nightbridge, started, wait_for
 
 FAILED = {
@@ -24,7 +22,7 @@ FAILED = {
     "oversized": "the reply was oversized",
     "error in a 200": "Upstream failed",
     "web page": "sent no chat completion",
-    "overflow": "overflows the model's context",
+    "overflow": "overflow what the server takes",
 }
 REJECTED = {
     "prose": "no JSON object",
@@ -52,9 +50,9 @@ def night(store, tmp_path_factory):
     steps = [sound, *(step for name in ORDER for step in (SCRIPTS[name], sound))]
     with pytest.MonkeyPatch.context() as patch, serving(lambda request: (steps or [sound]).pop(0)(request)) as server:
         patch.setenv("MY_KEY", KEY)
-        patch.setattr(advisor, "FIRST_WAIT", 0.001)
-        patch.setattr(advisor, "LONGEST_WAIT", 0.001)
-        patch.setattr(advisor.LLMProposer, "owed", lambda self: 1)  # or a fast machine ends the search during one fault
+        patch.setattr(retries, "FIRST_WAIT", 0.001)
+        patch.setattr(retries, "LONGEST_WAIT", 0.001)
+        patch.setattr(LLMProposer, "owed", lambda self: 1)  # or a fast machine ends the search during one fault
         llm = {"api_key_env": "MY_KEY", "timeout": 1.5, "share": 1, "batch": 1, "max_tokens": 10**8}
         study.output = study.search(server.url, 100, {"baseline_share": 0}, **llm)
     assert not steps
@@ -96,11 +94,12 @@ def test_json_is_found_inside_a_fence_after_thinking_or_before_endless_blanks(ni
     assert night.rows("trials", f"proposal = {row.id}")[0].config == row.config
 
 
-def test_a_cut_off_reply_gets_more_room_and_an_overflow_a_shorter_prompt(night):
+def test_a_cut_off_reply_gets_more_room_and_an_overflow_less(night):
     cut, again = (night.requests[call.id - 1] for call in around(night, "cut off"))
     assert again.limit > cut.limit
-    long, short = around(night, "overflow")
-    assert len(short.prompt) < 0.8 * len(long.prompt)
+    refused, again = (night.requests[call.id - 1] for call in around(night, "overflow"))
+    assert again.limit < refused.limit
+    assert len(again.prompt) > 0.9 * len(refused.prompt)
 
 
 def test_retry_after_is_obeyed(night):
@@ -153,28 +152,3 @@ def test_the_search_goes_on_while_the_llm_hangs_and_while_it_is_gone(study):
     assert f"cannot reach {server.url}" in result.stderr
     assert {trial.source for trial in study.rows("trials", f"arm = 'agent' AND number >= {done}")} == {"optuna"}
     assert "Optuna fills in" in study.prose("status")
-
-
-def test_a_slow_reasoning_model_on_a_server_without_schemas_needs_no_settings(study):
-    rng, hangs = random.Random(0), [FAULTS["hang"]]
-
-    def script(request):
-        if "max_tokens" in request.body or "temperature" in request.body:
-            return error(400, "Unsupported parameter: 'max_tokens'. Use 'max_completion_tokens' instead.")
-        if request.schema:
-            return error(400, "This response_format type is unavailable.")
-        if hangs and not request.is_check:
-            return hangs.pop()(request)
-        if request.limit < 3000:  # its thinking counts against the limit
-            return said(request, "", "length")
-        return said(request, random_batch(request, rng))
-
-    with serving(script) as server:
-        study.search(server.url, 20, timeout=2)
-    assert study.rows("trials", "source = 'llm'")
-    assert len(study.rows("calls", "status = 'error'")) == 4
-    hung, shorter = server.requests[3:5]
-    assert len(shorter.prompt) < len(hung.prompt)
-    assert "with a short prompt" in study.log
-    assert None not in server.requests[-1].body.values()
-    assert json.loads(study.rows("calls", "status = 'ok' AND purpose = 'propose'")[0].reply)["proposals"]

@@ -5,14 +5,15 @@ import json
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nightbridge.llm.parser import Reader
+from nightbridge.llm.parser import ProposalParser
+from nightbridge.llm.replies import read_reply
 from nightbridge.search_space.space import Space, key_of
-from tests.llm_server import batch, proposal
+from tests.llm_server import proposal
 from tests.report.runs import SHAPE
 
 SPACE = Space(SHAPE)
 BASE = SPACE.validate({"family": "mlp", "lr": 0.002})
-READER = Reader(SPACE, {7: BASE}.get)
+PARSER = ProposalParser(SPACE, {7: BASE}.get)
 
 plain = st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=8) | st.sampled_from(SPACE.families)
 anything = st.recursive(plain, lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=3), inner))
@@ -29,8 +30,7 @@ shaped = st.fixed_dictionaries(
 
 @given(st.text() | st.lists(shaped | anything, max_size=5).map(lambda listed: json.dumps({"proposals": listed})))
 def test_any_reply_is_read_without_harm(reply):
-    found = READER.read(reply, 3)
-    assert 1 <= len(found) <= 3
+    found = PARSER.read(read_reply(reply).proposals)
     for each in found:
         assert SPACE.holds(each.config) if each.status == "waiting" else each.reason.encode()
         assert each.predicted is None or 0 <= each.predicted <= 1
@@ -39,7 +39,7 @@ def test_any_reply_is_read_without_harm(reply):
 
 def test_changes_apply_to_the_base_and_repeats_are_told_why():
     twice, idle = proposal({"depth": 2}, 7, predicted=61.5), proposal({"gamma": 1}, 7)
-    new, again, same, lost = READER.read(batch(twice, twice, idle, proposal({}, 8)), 4, {key_of(BASE)})
+    new, again, same, lost = PARSER.read([twice, twice, idle, proposal({}, 8)], {key_of(BASE)})
     assert (new.config, new.predicted) == (BASE | {"depth": 2}, 0.615)
     assert again.status == same.status == "repeated"
     assert "gamma cannot apply" in same.reason

@@ -1,11 +1,13 @@
 """Scripted LLMs of known quality, against the same TPE."""
 
-import itertools
 import random
 import re
 
 import pytest
 
+from nightbridge.db.rows import Trial
+from nightbridge.llm.quota import START, Quota
+from nightbridge.study.llm_settings import LLM
 from tests.llm_server import at_random, batch, proposal, replying, serving
 
 TRIALS, BATCH = 200, 8
@@ -56,17 +58,20 @@ def test_an_llm_that_proposes_the_worst_loses_its_share(study):
     assert_harmless(found)
 
 
-def test_an_llm_that_proposes_well_gains_share(study):
-    """It reads the best trial from its prompt and changes it a little."""
-    steps = itertools.count(1)
+def share_after(llm_score, trials=60):
+    """An arm whose TPE scores about 0.5 with a rare small gain. `llm_score` gets the best score so far."""
+    rng, history = random.Random(0), {0: Trial(0, "complete", "baseline", "default", {}, 0, 0.51)}
+    quota = Quota(history, LLM(model="any"))
+    for number in range(1, trials):
+        source = "llm" if quota.owed() else "optuna"
+        best = max(trial.score for trial in history.values())
+        score = llm_score(best) if source == "llm" else rng.gauss(0.5, 0.006)
+        history[number] = Trial(number, "complete", "agent", source, {}, 0, score)
+    return quota.share, sum(trial.source == "llm" for trial in history.values()) / trials
 
-    def refine(request):
-        best = int(re.search(r"Best of \d+ trials:\n#(\d+)", request.prompt)[1])
-        floor = float(re.search(r"whiten_floor=(\S+)", request.prompt)[1])
-        near = (min(3, max(0.03, floor * (1 + (next(steps) % 41 - 20) / 100))) for _ in range(BATCH))
-        return batch(*(proposal({"whiten_floor": value}, best) for value in near))
 
-    found, late, shares = race(study, replying(refine))
-    assert max(shares) > 0.45
-    assert late > 1 / 3
-    assert found["duels"]["low"] > 0.5
+def test_gains_earn_nearly_every_turn_and_copying_the_best_earns_nothing():
+    share, turns = share_after(lambda best: min(best + 0.004, 0.55))
+    assert share > 0.9
+    assert turns > 0.85
+    assert share_after(lambda best: best)[0] <= START + 1e-9

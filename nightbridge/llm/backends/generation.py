@@ -15,6 +15,8 @@ FEW_TOKENS = 3  # for so few, oneDNN takes longer to prepare a product than plai
 
 
 class Engine:
+    """A chat model whose output is held to a JSON schema."""
+
     def __init__(self, name: str, *, may_download: bool) -> None:
         import llguidance.hf
         import torch
@@ -23,12 +25,12 @@ class Engine:
         from nightbridge.features.precision import Precision
 
         torch.set_num_threads(max(1, torch.get_num_threads() // 4))  # the other cores train
-        arithmetic = Precision.of()
+        precision = Precision.of()
         source = {"local_files_only": not may_download, "trust_remote_code": False}
         self._tokenizer = transformers.AutoTokenizer.from_pretrained(name, **source)
         self._model = transformers.AutoModelForCausalLM.from_pretrained(
-            name, use_safetensors=True, dtype=torch.bfloat16 if arithmetic.reduced else torch.float32, **source
-        ).to(arithmetic.device)
+            name, use_safetensors=True, dtype=torch.bfloat16 if precision.reduced else torch.float32, **source
+        ).to(precision.device)
         self._config = self._model.config.get_text_config()
         self._vocabulary = llguidance.hf.from_tokenizer(self._tokenizer, self._config.vocab_size)
 

@@ -1,11 +1,10 @@
-"""`local:HUB_ID`: a chat model that needs no key and no server. It runs in a child process, see `engine`."""
+"""`local:HUB_ID`: a chat model that needs no key and no server. It runs in a child process, see `generation`."""
 
 import json
 import subprocess
 import sys
 import threading
 from contextlib import suppress
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -29,9 +28,10 @@ class LocalModel:
         self._lock = threading.Lock()
 
     def ask(self, request: Request, seed: int) -> Answer:
-        if request.schema is None:
+        if request.is_check:
             return self._find()
-        said = self._load() or self._exchange(asdict(request) | {"seed": seed})
+        asked = {"prompt": request.prompt, "schema": request.schema, "reply_tokens": request.reply_tokens}
+        said = self._load() or self._exchange(asked | {"seed": seed})
         if "crash" in said:
             error = f"the local model {self._name} failed: {one_line(said['crash'], 300).rstrip('.')}"
             return Answer(usage=FREE, fault=Fault.PASSING, error=error)
