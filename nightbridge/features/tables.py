@@ -1,17 +1,18 @@
-"""The one reader of CSV and TSV files, as spreadsheets save them and people type them."""
+"""Tables of text: the names of their columns, their times and splits, and writing them."""
 
 import csv
 import io
+import math
 import re
 import unicodedata
-from collections.abc import Sequence
-from itertools import islice
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from nightbridge.errors import InputError
+from nightbridge.features.delimited import find_header, read_rows
 from nightbridge.text import one_line, spreadsheet_cell
 
 # The names that a column goes by, the likeliest first. Only columns that the caller asks for are renamed.
@@ -22,8 +23,8 @@ ALIASES = {
     "split": "subset partition set",
     "group": "group_id source_video",
     "seconds": "duration duration_s duration_seconds",
-    "start": "start_time start_seconds start_sec start_s begin",
-    "end": "end_time end_seconds end_sec end_s stop",
+    "start": "start_time start_seconds start_sec start_s begin start_timestamp",
+    "end": "end_time end_seconds end_sec end_s stop end_timestamp stop_time stop_timestamp",
     "query_id": "queryid qid annotation_id",
 }
 SPLITS = {
@@ -32,9 +33,9 @@ SPLITS = {
     **dict.fromkeys(("val", "valid", "validate", "validation", "dev"), "val"),
     **dict.fromkeys(("test", "testing", "tst"), "test"),
 }
-HEADER_WITHIN_LINES = 50
 
-_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
+_NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?")
+_CLOCK = re.compile(r"(?:(\d{1,4}):)?(\d{1,4}):([0-5]?\d(?:[.,]\d+)?)")
 _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 
 
@@ -47,9 +48,14 @@ def read_text(path: Path) -> str:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from None
 
 
+def field_name(name: str) -> str:
+    """A column's name in lower case, with underscores."""
+    return re.sub(r"[\s_-]+", "_", name.strip().lstrip("#").strip().lower())
+
+
 def column_names(header: Sequence[str], wanted: Sequence[str]) -> list[str]:
-    """`header` in lower case with underscores, and with each wanted column under its canonical name."""
-    names = [re.sub(r"[\s_-]+", "_", name.strip().lstrip("#").strip().lower()) for name in header]
+    """`header` as field names, with each wanted column under its canonical name."""
+    names = [field_name(name) for name in header]
     for column in wanted:
         found = next((name for name in (column, *ALIASES.get(column, "").split()) if name in names), None)
         names = [column if name == found else name for name in names]
@@ -59,95 +65,59 @@ def column_names(header: Sequence[str], wanted: Sequence[str]) -> list[str]:
 def read_table(path: Path, required: Sequence[str], optional: Sequence[str] = ()) -> pd.DataFrame:
     """Every named column as stripped text, indexed by line number. An absent optional column is not added."""
     text = unicodedata.normalize("NFC", read_text(path))  # or one accented group or label could count as two
-    above, delimiter, names = _find_header(path, text, required, optional)
-    lines, rows = _records(path, text, above, delimiter)
-    header, width = rows[0], len(names)
-    kept_lines, kept = [], []
-    for line, row in zip(lines[1:], rows[1:], strict=True):
-        if len(row) != width:
-            if any(row[width:]):
-                raise InputError(
-                    f"{path}, line {line}: {len(row)} fields, but the header has {width}."
-                    f" Put double quotes around text that contains {delimiter!r}."
-                )
-            row = (row + [""] * width)[:width]
-        if row != header:  # files that were joined repeat it
-            kept_lines.append(line)
-            kept.append(row)
-    table = pd.DataFrame(kept, columns=names, index=pd.Index(kept_lines, dtype=int, name="line"), dtype=str)
-    if "" in names:
-        table = table.drop(columns="")
-    if table.columns.has_duplicates:
-        repeated = table.columns[table.columns.duplicated()][0]
-        raise InputError(f"{path} has two columns named {one_line(repeated)!r}. Rename or remove one.")
+    wanted = [*required, *optional]
+    header = find_header(text, lambda cells: set(required) <= set(column_names(cells, wanted)))
+    if header is None:
+        first = one_line(text.lstrip().partition("\n")[0], 80)
+        raise InputError(
+            f"{path} has no header row that names {' and '.join(required)}"
+            + (f"; it starts with {first!r}." if first else "; it is empty.")
+            + f" Put a line such as {','.join(required)!r} above the rows."
+        )
+    rows, bad = read_rows(text, header)
+    if bad:
+        raise InputError(f"{path}, {bad[0]}.")
+    table = named_columns(rows, column_names(header.cells, wanted), path).astype(str)
     if re.search(r"'\s*[=+@-]", text):  # the apostrophe that keeps a spreadsheet from running a cell
         table = table.replace(r"^'(?=\s*[=+@-])", "", regex=True)
     return table
 
 
-def _find_header(path: Path, text: str, required: Sequence[str], optional: Sequence[str]) -> tuple[int, str, list[str]]:
-    """The number of lines above the header, the delimiter and the column names."""
-    for above, line in enumerate(islice(io.StringIO(text), HEADER_WITHIN_LINES)):
-        fitting = []
-        for delimiter in ",;\t":
-            cells = next(csv.reader([line[: csv.field_size_limit()]], delimiter=delimiter, skipinitialspace=True))
-            names = column_names(cells, [*required, *optional])
-            if any(names) and set(required) <= set(names):
-                fitting.append((delimiter, names))
-        if fitting:
-            delimiter, names = max(fitting, key=lambda fit: len(fit[1]))
-            while not names[-1]:
-                names.pop()
-            return above, delimiter, names
-    first = one_line(text.lstrip().partition("\n")[0], 80)
-    raise InputError(
-        f"{path} has no header row that names {' and '.join(required)}"
-        + (f"; it starts with {first!r}." if first else "; it is empty.")
-        + f" Put a line such as {','.join(required)!r} above the rows."
-    )
+def named_columns(rows: pd.DataFrame, names: Sequence[str], path: Path) -> pd.DataFrame:
+    """The columns under `names`, without those whose name is empty."""
+    table = rows.set_axis(list(names), axis="columns").drop(columns="", errors="ignore")
+    if table.columns.has_duplicates:
+        repeated = table.columns[table.columns.duplicated()][0]
+        raise InputError(f"{path} has two columns named {one_line(repeated)!r}. Rename or remove one.")
+    return table
 
 
-def _records(path: Path, text: str, above: int, delimiter: str) -> tuple[list[int], list[list[str]]]:
-    """The rows that are not blank, from the header on, and the line on which each starts."""
-    # Spreadsheets quote cells in TSV and most programs do not, so there a quote may be part of the text.
-    quoted = delimiter != "\t" or not re.search(r'(?m)(?:^|\t)"(?!(?:[^"]|"")*+" *(?:\t|$))', text)
-    reader = csv.reader(
-        islice(io.StringIO(text), above, None),
-        delimiter=delimiter,
-        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
-        skipinitialspace=True,
-        strict=True,
-    )
-    lines, rows, line = [], [], above + 1
-    try:
-        for record in reader:
-            row = [cell.strip() for cell in record]
-            if any(row) and row != ["```"]:  # the end of a table that was pasted from a chat
-                lines.append(line)
-                rows.append(row)
-            line = above + reader.line_num + 1
-    except csv.Error as error:
-        raise InputError(
-            f"{path}, line {line}: {error}. A cell that starts with a double quote must end with one,"
-            " and quotes inside it are doubled."
-        ) from None
-    return lines, rows
+def parse_seconds(cells: Iterable[str]) -> tuple[dict[str, float], dict[str, str]]:
+    """Each cell's value, which is NaN if it is empty or unreadable, and what is wrong with each unreadable one.
+
+    Clock times such as 1:05 and 00:01:05.5 are read. A decimal comma is accepted unless it could mark thousands.
+    """
+    values = dict.fromkeys(cells, math.nan)
+    commas_are_decimal = any("," in cell and not _MAYBE_THOUSANDS.fullmatch(cell) for cell in values)
+    problems = {}
+    for cell in filter(None, values):
+        if clock := _CLOCK.fullmatch(cell):
+            hours, minutes, seconds = (float(part.replace(",", ".")) for part in clock.groups("0"))
+            values[cell] = 3600 * hours + 60 * minutes + seconds
+        elif not _NUMBER.fullmatch(cell) or not math.isfinite(value := float(cell.replace(",", "."))):
+            problems[cell] = "is not a number. Write it like 12.5 or 00:01:05, or leave the cell empty"
+        elif "," in cell and not commas_are_decimal:
+            problems[cell] = f"could mean {cell.replace(',', '.')} or {cell.replace(',', '')}. Write one of those"
+        else:
+            values[cell] = value
+    return values, problems
 
 
 def numbers(table: pd.DataFrame, column: str, path: Path) -> np.ndarray:
-    """A column as floats, with NaN for empty cells. A decimal comma is accepted unless it could mark thousands."""
-    cells = [cell for cell in table[column].unique() if cell]
-    commas_are_decimal = any("," in cell and not _MAYBE_THOUSANDS.fullmatch(cell) for cell in cells)
-    values = {"": np.nan}
-    for cell in cells:
-        problem = ""
-        if not _NUMBER.fullmatch(cell) or not np.isfinite(value := float(cell.replace(",", "."))):
-            problem = "is not a number. Write it like 12.5, or leave the cell empty"
-        elif "," in cell and not commas_are_decimal:
-            problem = f"could mean {cell.replace(',', '.')} or {cell.replace(',', '')}. Write one of those"
-        if problem:
-            raise InputError(f"{_place(table, column, cell, path)} {problem}.")
-        values[cell] = value
+    """A column of seconds as floats, with NaN for empty cells."""
+    values, problems = parse_seconds(table[column].unique().tolist())
+    for cell, problem in problems.items():
+        raise InputError(f"{_place(table, column, cell, path)} {problem}.")
     return table[column].map(values).to_numpy(dtype=float, copy=True)
 
 

@@ -1,28 +1,38 @@
-"""Putting caption files together, by a benchmark's protocol where they are its official files."""
+"""Putting caption files together."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from nightbridge.errors import InputError
-from nightbridge.features.captions.readers import COLUMNS, DIDEMO_CHUNK_SECONDS, CaptionFile, read_caption_file
+from nightbridge.features.captions.benchmarks import by_protocol
+from nightbridge.features.captions.checks import FEW
+from nightbridge.features.captions.datasets import DIDEMO_CHUNK_SECONDS
+from nightbridge.features.captions.fields import COLUMNS, names_of, parse_columns
+from nightbridge.features.captions.readers import SOURCE, CaptionFile, read_caption_file, together
+from nightbridge.features.captions.split_names import splits_of_files
+from nightbridge.features.captions.summary import describe_files, describe_rows
 
-SOURCE = "captions_file"
 CAPTION_COLUMNS = ["video_id", "caption", "start", "end", "query_id", SOURCE]
-_SIZES = {
-    "msrvtt": ("MSR-VTT full", {"train": 6513, "val": 497, "test": 2990}),
-    "msvd": ("MSVD", {"train": 1200, "val": 100, "test": 670}),
-}
 
 
 @dataclass(frozen=True)
 class Annotations:
-    rows: pd.DataFrame  # every file's rows, with the file's name under SOURCE
-    benchmark: dict[str, Any]  # the content of benchmark.json; empty for the user's own data
+    """What the captions files say, all together."""
+
+    rows: pd.DataFrame  # every file's rows, with the file's full path under SOURCE
+    benchmark: dict[str, Any]  # the content of benchmark.json; empty unless a benchmark's protocol applies
     until: float | None = None  # the seconds of each video that the annotations cover
+    named_only: bool = False  # the files are a public data set's, so videos that they do not name are no part of it
+    notes: list[str] = field(default_factory=list)  # how each file was understood
+
+    def describe(self) -> list[str]:
+        """Lines for a terminal: each file's format, fields and bad rows, then the counts by split and a few rows."""
+        return self.notes + describe_rows(self.rows) if len(self.rows) else []
 
     @property
     def captions(self) -> pd.DataFrame:
@@ -38,68 +48,75 @@ class Annotations:
                 columns[name] = values.set_index("video_id")[name]
             elif name in ("split", "group"):
                 (id, one), (_, other) = clashes.to_numpy()[:2]
-                raise InputError(f"The video {id!r} is given the {name}s {one!r} and {other!r}. It can have only one.")
+                raise _clash(self.rows, name, id, one, other)
         return pd.DataFrame(columns, index=pd.Index(self.rows["video_id"].unique(), name="video_id")).fillna("")
 
 
-def read_annotations(paths: Sequence[Path], *, join_captions: bool = False) -> Annotations:
-    """`join_captions` makes each video's captions one paragraph, as DiDeMo's video retrieval does."""
-    files = [read_caption_file(path) for path in dict.fromkeys(path.resolve() for path in paths)]
+def read_annotations(
+    paths: Sequence[Path], *, join_captions: bool = False, columns: str | Mapping[str, str] | None = None
+) -> Annotations:
+    """`join_captions` makes each video's captions one paragraph, as DiDeMo's video retrieval does.
+
+    `columns` names fields, as "id=videoID,caption=enCap" or as a mapping. A path may be a folder of subtitles.
+    """
+    named = parse_columns(columns)
+    paths = list({path.resolve(): path for path in paths}.values())
+    files = []
+    for path, split in zip(paths, splits_of_files(paths), strict=True):
+        files += read_caption_file(path, named, split)
     if not files:
+        if named:
+            raise InputError("--columns names the fields of a captions file. Give that file with --captions.")
         return Annotations(pd.DataFrame(columns=[*COLUMNS, SOURCE], dtype=str), {})
-    kinds, rows = {file.kind for file in files}, _together(files)
+    widest = max(files, key=lambda file: len(file.fields))
+    for wanted in named.values():
+        if not any(wanted in names_of(file.fields) for file in files):
+            raise widest.refusal(f"has no field {wanted!r}")
+    rows = together(files)
     if (rows["caption"] == "").all():
-        raise InputError(f"{paths[0]} has no captions. Name their column `caption`, or add the file that has them.")
-    official = kinds - {"", "list"}
-    if len(official) > 1 and official != {"msrvtt", "jsfusion"}:
-        raise InputError("These files belong to different benchmarks. Give each benchmark a store of its own.")
-    benchmark: dict[str, Any] = {}
-    until = None
-    if "jsfusion" in kinds:
-        rows, benchmark = _one_k_a(files)
-    elif "didemo" in kinds:
-        expected = rows[rows["split"] != ""].groupby("split")["video_id"].nunique().to_dict()
-        benchmark = {"name": "DiDeMo videos" if join_captions else "DiDeMo moments", "expected": expected}
-        until = None if join_captions else 6 * DIDEMO_CHUNK_SECONDS
-    elif official:
-        if kinds >= {"msrvtt", "list"}:
-            raise InputError(
-                "MSR-VTT's 9k and 7k lists go with the 1k-A test list; the 9k list holds test videos of the full "
-                "split. Add MSRVTT_JSFUSION_test.csv, or leave the list out."
-            )
-        benchmark = dict(zip(("name", "expected"), _SIZES[official.pop()], strict=True))
-    if benchmark and ("" in kinds or (join_captions and "didemo" not in kinds)):
-        benchmark["note"] = (
-            f"The captions are not {benchmark['name']}'s alone: scores do not compare with published ones."
+        raise widest.refusal("has no captions")
+    rows["split"], split_notes = _splits(files, rows)
+    rows, benchmark = by_protocol(files, rows, join_captions)
+    return Annotations(
+        _paragraphs(rows) if join_captions else rows,
+        benchmark,
+        until=6 * DIDEMO_CHUNK_SECONDS if benchmark.get("name") == "DiDeMo moments" else None,
+        named_only=any(file.data_set.public for file in files),
+        notes=describe_files(files) + split_notes,
+    )
+
+
+def _splits(files: Sequence[CaptionFile], rows: pd.DataFrame) -> tuple[pd.Series, list[str]]:
+    """Each row's split. A file's name gives one to the videos that no column and no list of ids does."""
+    if not any(file.named_split for file in files):
+        return rows["split"], []
+    video = pd.factorize(rows["video_id"])[0]
+    stated = np.isin(video, video[(rows["split"] != "").to_numpy()])
+    order = np.array(["", "train", "val", "test"])
+    ranks = [order.tolist().index(file.named_split) for file in files]
+    rank = np.where(stated, 0, np.repeat(ranks, [len(file.rows) for file in files]))
+    strictest = np.zeros(video.max() + 1, int)
+    np.maximum.at(strictest, video, rank)
+    moved = np.flatnonzero((rank > 0) & (rank < strictest[video]))
+    notes = []
+    if len(moved):
+        count, first = len(np.unique(video[moved])), moved[0]
+        id = rows["video_id"].iloc[first]
+        if count > FEW * len(strictest):
+            one, other = order[[rank[first], strictest[video[first]]]].tolist()
+            raise _clash(rows.assign(split=order[rank]), "split", id, one, other)
+        notes.append(
+            f"{count:,} videos, such as {id!r}, are in the files of two splits. They are kept out of training."
         )
-    return Annotations(_paragraphs(rows) if join_captions else rows, benchmark, until)
+    return rows["split"].where(rank == 0, order[strictest[video]]), notes
 
 
-def _together(files: Sequence[CaptionFile]) -> pd.DataFrame:
-    return pd.concat([file.rows.assign(**{SOURCE: file.path.name}) for file in files], ignore_index=True).fillna("")
-
-
-def _one_k_a(files: Sequence[CaptionFile]) -> tuple[pd.DataFrame, dict[str, Any]]:
-    """Test videos have JSFusion's one sentence, listed training videos all of theirs, and the others are left out."""
-    lists = [file for file in files if file.kind == "list"]
-    test = _together([file for file in files if file.kind == "jsfusion"])
-    rows = _together(files)
-    official = rows[SOURCE].isin([file.path.name for file in files if file.kind == "msrvtt"])
-    if len(lists) > 1 or (not lists and (rows.loc[official, "split"] == "train").any()):
-        raise InputError("MSR-VTT 1k-A needs one training list. Give MSRVTT_train.9k.csv or MSRVTT_train.7k.csv.")
-    train = lists[0].rows["video_id"] if lists else pd.Series([], dtype=str)
-    rows.loc[official, "split"] = ""
-    rows.loc[official & rows["video_id"].isin(test["video_id"]), "caption"] = ""
-    rows = rows[~official | rows["video_id"].isin(pd.concat([train, test["video_id"]]))]
-    if bare := set(train) - set(rows.loc[rows["caption"] != "", "video_id"]):
-        raise InputError(
-            f"{len(bare)} videos of {lists[0].path.name} have no captions. "
-            "Give both train_val_videodatainfo.json and test_videodatainfo.json."
-        )
-    if not lists:
-        return rows, {"name": "MSR-VTT 1k-A", "expected": {"test": 1000}}
-    name = f"MSR-VTT 1k-A ({train.nunique() // 1000}k training list)"
-    return rows, {"name": name, "expected": {"train": train.nunique(), "test": 1000}}
+def _clash(rows: pd.DataFrame, column: str, id: str, one: str, other: str) -> InputError:
+    own = rows[(rows["video_id"] == id) & rows[column].isin([one, other])]
+    return InputError(
+        f"The video {id!r} is given the {column}s {one!r} and {other!r}, by {' and '.join(own[SOURCE].unique())}. "
+        f"It can have only one: remove it from one {column}."
+    )
 
 
 def _paragraphs(rows: pd.DataFrame) -> pd.DataFrame:

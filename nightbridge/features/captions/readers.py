@@ -1,177 +1,168 @@
-"""Reading one captions file, in the shapes that people have: CSV, TSV, JSON, JSON Lines and lists of ids."""
+"""Reading one captions file: from its fields to checked rows."""
 
-import json
+import ast
 import re
-import unicodedata
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from nightbridge.errors import InputError
-from nightbridge.features.captions.split_names import split_of_file
-from nightbridge.features.tables import column_names, numbers, read_table, read_text, split_names
-from nightbridge.text import one_line, printable
+from nightbridge.features.captions.checks import checked, clean
+from nightbridge.features.captions.datasets import MSVD, MSVD_ID, OWN, DataSet, recognise
+from nightbridge.features.captions.fields import COLUMNS, KEY, NAMES, SPAN, Fields, listing, names_of
+from nightbridge.features.captions.formats import NAME_THEM, Content, open_file
+from nightbridge.features.captions.nesting import MAX_DEPTH, Record, TooDeep, fields_of, find_field, is_records
+from nightbridge.features.captions.records import RecordReader
+from nightbridge.features.captions.split_names import mentions_split
+from nightbridge.features.tables import field_name, named_columns
 
-COLUMNS = ("video_id", "caption", "split", "group", "start", "end", "query_id")
-MAX_FILE_BYTES = 1 << 30
-MAX_CAPTION = 10_000
-DIDEMO_CHUNK_SECONDS = 5
-_LISTS = ("sentences", "annotations", "captions", "data", "items", "videos", "clips")
-_MSVD_ID = r"[\w-]{11}_\d+_\d+"
+SOURCE = "captions_file"
+_MSVD_VIDEOS = 1970
 
 
 @dataclass(frozen=True)
 class CaptionFile:
+    """One file's rows, and how they were understood."""
+
     path: Path
-    rows: pd.DataFrame  # COLUMNS and the user's own, as text. A row without a caption only describes its video.
-    kind: str = ""  # which official file this is, or "list" for bare ids
+    rows: pd.DataFrame  # COLUMNS and the labels, as text. A row without a caption only describes its video.
+    format: str
+    data_set: DataSet
+    named_split: str  # the split that its name gives to videos which are given no other
+    fields: list[str]  # as the file spells them
+    roles: dict[str, str]  # by field
+    bad: list[str]  # the place and the problem of each row that was left out
+    notes: list[str]
+
+    @property
+    def kind(self) -> str:
+        return self.data_set.kind
+
+    @property
+    def source(self) -> str:
+        """What tells this file from any other, whatever their names."""
+        return clean(str(self.path.resolve()))
+
+    def refusal(self, problem: str) -> InputError:
+        seen = listing(field for field in self.fields if field != KEY)
+        return InputError(f"{self.path} {problem}. Its fields are: {seen}. {NAME_THEM}.")
 
 
-def clean(text: str) -> str:
-    """Text as it will read back from a store's CSV file."""
-    return re.sub(r"^'+(?=\s*[=+@-])", "", " ".join(printable(unicodedata.normalize("NFC", text)).split()))
+def together(files: Sequence[CaptionFile]) -> pd.DataFrame:
+    return pd.concat([file.rows.assign(**{SOURCE: file.source}) for file in files], ignore_index=True).fillna("")
 
 
-def read_caption_file(path: Path) -> CaptionFile:
-    if not path.is_file():
-        raise InputError(f"The captions file {path} does not exist.")
-    if path.stat().st_size > MAX_FILE_BYTES:
-        raise InputError(f"{path} is larger than {MAX_FILE_BYTES >> 30} GiB. Split it into several files.")
-    text = read_text(path)
-    if path.suffix.lower() in (".json", ".jsonl", ".ndjson") or re.match(r'\s*(\[\s*)?\{\s*"', text):
-        rows, kind = _from_json(path, _parse_json(path, text))
-    elif path.suffix.lower() == ".txt" and split_of_file(path) and not re.search(r"[,;\t]\s*\S", text):
-        ids = [line.strip(" ,;\t") for line in text.splitlines()]
-        ids = [id for id in ids if id and not id.startswith("#") and id.lower() != "video_id"]
-        rows, kind = pd.DataFrame({"video_id": ids}, dtype=str), "list"
-    else:
-        rows = read_table(path, ["video_id"], COLUMNS[1:])
-        kind = "list" if len(rows.columns) == 1 else "jsfusion" if "vid_key" in rows and "caption" in rows else ""
-    if rows.empty:
-        raise InputError(f"{path} has no rows. Give a video_id and a caption in each.")
-    if kind in ("list", "didemo"):
-        rows["split"] = split_of_file(path)
-        if kind == "list" and not split_of_file(path):
-            raise InputError(f"{path} has only ids. Add a `caption` column, or put train, val or test in its name.")
-    elif kind == "msvd":
-        rows["group"] = rows["video_id"].str[:11]  # the source video
-    elif kind == "jsfusion":
-        rows = rows[["video_id", "caption"]].assign(split="test")
-    rows = _checked(path, rows)
-    if (rows["split"] == "").all():
-        rows["split"] = split_of_file(path)
-    return CaptionFile(path, rows, kind)
-
-
-def _checked(path: Path, rows: pd.DataFrame) -> pd.DataFrame:
-    rows = rows.assign(**{name: "" for name in COLUMNS if name not in rows}).fillna("")
-    rows = rows.apply(lambda column: column.map({cell: clean(cell) for cell in column.unique()}))
-    start, end = numbers(rows, "start", path), numbers(rows, "end", path)
-    timed = ~(np.isnan(start) & np.isnan(end))
-    for bad, problem in (
-        (rows["video_id"] == "", "the video_id is empty"),
-        (rows["caption"].str.len() > MAX_CAPTION, f"the caption is longer than {MAX_CAPTION} characters"),
-        (timed & ~((start >= 0) & (start < end)), "a moment needs a start and a later end, in seconds from 0"),
-    ):
-        if bad.any():
-            raise InputError(f"{path}, {rows.index.name or 'entry'} {rows.index[bad][0]}: {problem}.")
-    for name, values in (("start", start), ("end", end)):
-        rows[name] = ["" if np.isnan(value) else f"{value:.10g}" for value in values]
-    return rows.assign(split=split_names(rows, path))
-
-
-def _parse_json(path: Path, text: str) -> Any:
-    """One JSON value, or a list of those that follow each other. Numbers stay text, so that ids keep their form."""
-    decoder, space = json.JSONDecoder(parse_int=str, parse_float=str), re.compile(r"\s*")
-    values, position = [], 0
+def read_caption_file(path: Path, named: dict[str, str], split: str) -> list[CaptionFile]:
+    """One for most files, and one for each sheet of a workbook. The arguments are those of `open_file`."""
     try:
-        while (blank := space.match(text, position)) and blank.end() < len(text):
-            value, position = decoder.raw_decode(text, blank.end())
-            values.append(value)
-    except json.JSONDecodeError as error:
-        raise InputError(f"{path}, line {error.lineno}: this is not valid JSON ({error.msg}).") from None
-    except RecursionError:
-        raise InputError(f"{path} is nested too deeply. Use a list of objects with video_id and caption.") from None
-    return values[0] if len(values) == 1 else values
-
-
-def _from_json(path: Path, content: Any) -> tuple[pd.DataFrame, str]:
-    kind = ""
-    if isinstance(content, dict):
-        lists = {key.lower(): value for key, value in content.items() if key.lower() in _LISTS and _is_records(value)}
-        if "sentences" in lists and "MSR-VTT" in str(content.get("info")):
-            kind = "msrvtt"
-            content = [_msrvtt_video(video) for video in lists.get("videos", [])]
-            content += [{name: row.get(name) for name in ("video_id", "caption")} for row in lists["sentences"]]
-        elif lists:
-            content = [record for records in lists.values() for record in records]
-        elif {"video_id", "caption"} <= set(column_names(list(content), COLUMNS)):
-            content = [content]
-        else:
-            if all(re.fullmatch(_MSVD_ID, id) for id in content) and (
-                len(content) == 1970 or "msvd" in path.name.lower()
-            ):
-                kind = "msvd"
-            content = [
-                (entry if isinstance(entry, dict) else {"caption": entry}) | {"video_id": id}
-                for id, value in content.items()
-                for entry in (value if _is_records(value) else [value])
-            ]
-    if not _is_records(content):
+        return [_read(path, content, named) for content in open_file(path, named, split)]
+    except (RecursionError, TooDeep):
         raise InputError(
-            f'{path} must hold a list of objects such as {{"video_id": "a", "caption": "..."}}, '
-            "or one object that maps each id to its captions."
+            f"{path} is nested too deeply: the limit is {MAX_DEPTH} levels. Use a plain list of objects."
+        ) from None
+
+
+def _read(path: Path, content: Content, named: dict[str, str]) -> CaptionFile:
+    body = content.body
+    if not len(body):
+        raise InputError(
+            f"{path}, {content.bad[0]}."
+            if content.bad
+            else f"{path} has no rows. Give a video_id and a caption in each."
         )
-    if {"video", "description", "times"} <= content[0].keys():
-        kind = "didemo"
-    places, rows = [], []
-    names: dict[tuple[str, ...], list[str]] = {}
-    for place, record in enumerate(content, 1):
-        if (keys := tuple(record)) not in names:
-            names[keys] = column_names(keys, COLUMNS)
-        try:
-            found = list(_rows(dict(zip(names[keys], record.values(), strict=True)), kind, f"{path.stem}-{place}"))
-        except (TypeError, ValueError, KeyError):
+    if isinstance(body, list):
+        records = [record for record in body if isinstance(record, dict)]
+        if not records:
             raise InputError(
-                f"{path}, entry {place}: expected a video_id with a caption, or with a list of captions and as many "
-                f"[start, end] timestamps. It has {one_line(', '.join(keys), 80)}."
-            ) from None
-        rows += found
-        places += [place] * len(found)
-    return pd.DataFrame(rows, index=pd.Index(places, name="entry"), dtype=str), kind
-
-
-def _is_records(value: Any) -> bool:
-    return isinstance(value, list) and bool(value) and all(isinstance(item, dict) for item in value)
-
-
-def _msrvtt_video(video: dict[str, Any]) -> dict[str, Any]:
-    """Its `start time` is the clip's place in the source video, not a moment, and is left out."""
-    source = str(video.get("url", "")).rpartition("v=")[2]
-    return {name: video.get(name) for name in ("video_id", "split", "category")} | {"group": source}
-
-
-def _rows(record: dict[str, Any], kind: str, query_id: str) -> Iterator[dict[str, str]]:
-    plain = {name: str(value) for name, value in record.items() if name and isinstance(value, str | bool)}
-    if "video_id" not in plain:
-        raise KeyError
-    captions = record.get("caption")
-    if kind == "didemo":  # a span names its first and last chunk
-        for first, last in record["times"]:
-            start, end = (str(DIDEMO_CHUNK_SECONDS * chunk) for chunk in (int(first), int(last) + 1))
-            moment = {"start": start, "end": end, "query_id": query_id}
-            yield {"video_id": plain["video_id"], "caption": plain["caption"]} | moment
-    elif isinstance(captions, list) and captions:
-        spans = record.get("timestamps") or [(plain.get("start", ""), plain.get("end", ""))] * len(captions)
-        for caption, (start, end) in zip(captions, spans, strict=True):
-            if not isinstance(caption, str):
-                raise TypeError
-            yield plain | {"caption": caption, "start": str(start), "end": str(end)}
-    elif isinstance(captions, dict):
-        raise TypeError
+                f'{path} must hold a list of objects such as {{"video_id": "a", "caption": "..."}}, '
+                "or one object that maps each id to its captions."
+            )
+        seen, first = fields_of(records), records[0]
     else:
-        yield plain
+        seen, first = [name for name in body.columns if name], dict(zip(body.columns, body.iloc[0], strict=True))
+    named = {role: _in_full(field, seen) for role, field in named.items() if field in names_of(seen)}
+    data_set = content.known or _recognised(path, content, seen, first, named)
+    roles = {role: field for role, field in data_set.roles.items() if field not in named.values()} | named
+    helpers = {*data_set.needs, *(data_set.group or ())[:1]} - set(COLUMNS)
+    fields = Fields(roles, None if data_set.labels is None else {*data_set.labels, *helpers})
+    if isinstance(body, list):
+        rows, bad = RecordReader(fields, path.stem).read(body)
+    else:
+        rows, bad = _with_listed_captions(named_columns(body, fields.rename(list(body.columns)), path)), []
+    has_ids, bad = "video_id" in rows, content.bad + bad
+    rows = _one_caption_a_row(rows.assign(**{name: "" for name in (*COLUMNS, *helpers) if name not in rows}).fillna(""))
+    rows = _by_declaration(rows, data_set, helpers)
+    used = {
+        field: field if field_name(field) in data_set.needs else "group"
+        for field in seen
+        if field_name(field) in helpers
+    }
+    split = "test" if data_set.test_file and re.search(data_set.test_file, path.name.lower()) else content.split
+    if data_set.kind == "list" and not split:
+        raise InputError(f"{path} has only ids. Add a `caption` column, or put train, val or test in its name.")
+    if data_set.kind in ("list", "jsfusion"):
+        rows["split"] = split
+    rows, left_out = checked(path, rows, bad) if has_ids or bad else (rows, bad)
+    notes = [note for note in (content.note, data_set.note) if note]
+    if not split and mentions_split(path.stem) and content.format != "subtitles" and (rows["split"] == "").any():
+        notes.append("Its name is in doubt and gives no split. To give one, add a `split` column.")
+    file = CaptionFile(path, rows, content.format, data_set, split, seen, used | fields.roles, left_out, notes)
+    if not has_ids:
+        raise file.refusal("has no field that names the video, from entry 1 on")
+    return file
+
+
+def _in_full(field: str, seen: list[str]) -> str:
+    """The outermost field of this name, with the path that leads to it."""
+    return min((field_name(name) for name in seen if field in names_of([name])), key=lambda name: name.count("."))
+
+
+def _recognised(path: Path, content: Content, seen: list[str], first: Record, named: dict[str, str]) -> DataSet:
+    body = content.body
+    is_msvd = len(body) == _MSVD_VIDEOS or "msvd" in path.name.lower()
+    if is_msvd and is_records(body) and all(re.fullmatch(MSVD_ID, str(record.get(KEY))) for record in body):
+        return MSVD
+    names = {field_name(name) for name in seen}
+    known = recognise(names, str(first.get(find_field(first, NAMES["video_id"]))), content.info)
+    # A declaration yields where --columns, or a field with the usual name, already has one of its roles.
+    taken = {role for role in known.roles if known.roles[role] and role != SPAN and not names.isdisjoint(NAMES[role])}
+    if taken or (known.adjust and named.keys() & {"start", "end", SPAN}):
+        return OWN
+    return known
+
+
+def _with_listed_captions(rows: pd.DataFrame) -> pd.DataFrame:
+    """pandas writes a list of captions into one cell, as ['one', 'another']."""
+    if "caption" not in rows or not all(re.fullmatch(r"""\[(['"].*['"])?\]|""", cell) for cell in rows["caption"]):
+        return rows
+    try:
+        lists = [[str(caption) for caption in ast.literal_eval(cell or "[]")] for cell in rows["caption"]]
+    except (ValueError, SyntaxError, MemoryError):
+        return rows
+    return rows.assign(caption=pd.Series(lists, rows.index, object)).explode("caption")
+
+
+def _one_caption_a_row(rows: pd.DataFrame) -> pd.DataFrame:
+    """Gives each of caption_2, caption_3 and so on a row of its own, right after the first."""
+    further = [name for name in rows if name.startswith("caption ")]
+    if not further:
+        return rows
+    parts = [rows]
+    for number, name in enumerate(further, 2):
+        part = rows[rows[name] != ""]
+        query = part["query_id"].map(lambda id, number=number: id and f"{id}-{number}")
+        parts.append(part.assign(caption=part[name], query_id=query))
+    return pd.concat(parts).sort_index(kind="stable").drop(columns=further)
+
+
+def _by_declaration(rows: pd.DataFrame, data_set: DataSet, helpers: set[str]) -> pd.DataFrame:
+    if data_set.adjust:
+        rows = data_set.adjust(rows)
+    if data_set.group:
+        column, pattern = data_set.group
+        matches = {cell: re.fullmatch(pattern, cell) for cell in rows[column].unique()}
+        sources = rows[column].map({cell: match[1] if match else "" for cell, match in matches.items()})
+        rows = rows.assign(group=rows["group"].where(rows["group"] != "", sources))
+    return rows if data_set.labels is None else rows.drop(columns=list(helpers))

@@ -1,6 +1,9 @@
 """The split that the name of a file or a folder gives."""
 
+import os
 import re
+from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 
 from nightbridge.features.tables import SPLITS
@@ -23,7 +26,8 @@ def split_in_name(name: str, *, folder: bool = False) -> str:
     if len(splits) != 1 or any(_TWO_SPLITS.fullmatch(word) for word in words):
         return ""
     others = [word for word in words if not _WORD.fullmatch(word) and not re.fullmatch(_PLAIN, word)]
-    if others and folder:
+    numbered = [word for word in re.findall(r"([a-z]+)\d", name.lower()) if word not in SPLITS]  # a scratch folder's
+    if folder and (others or numbered):
         return ""
     # `training_dogs` and `dev_team` read as ordinary phrases; `dogs_training` and `training_v1` do not.
     if found == words[:1] and found[0] in ("training", "testing", "dev", "valid") and any(len(w) > 1 for w in others):
@@ -33,11 +37,28 @@ def split_in_name(name: str, *, folder: bool = False) -> str:
     return splits.pop()
 
 
-def split_of_file(path: Path) -> str:
-    """The split in a file's name or, if that mentions none, in the name of the folder that holds it."""
+def splits_of_files(paths: Sequence[Path]) -> list[str]:
+    """The split in each file's name or, if that mentions none, in the name of the folder that holds it.
+
+    Paths that differ in nothing but a split leave no doubt, wherever it stands: `dogs_train/x.csv`, `dogs_test/x.csv`.
+    """
+    alike: dict[tuple[str, ...], dict[int, str]] = defaultdict(dict)
+    for number, path in enumerate(paths):
+        tokens = re.split(r"([^\W\d_]+)", _spaced(str(path.absolute())))
+        for at, token in enumerate(tokens):
+            if match := _WORD.fullmatch(token):
+                alike[(*tokens[:at], "", *tokens[at + 1 :])][number] = SPLITS[match[1]]
+    by_contrast = {
+        n: split for splits in alike.values() if len(set(splits.values())) > 1 for n, split in splits.items()
+    }
+    return [_split_of_file(path) or by_contrast.get(number, "") for number, path in enumerate(paths)]
+
+
+def _split_of_file(path: Path) -> str:
     if mentions_split(path.stem):
         return split_in_name(path.stem)
-    return split_in_name(path.absolute().parent.name, folder=True)
+    folder = Path(os.path.normpath(path.absolute())).parent.name
+    return "" if folder.lower() == "dev" else split_in_name(folder, folder=True)  # where many keep their projects
 
 
 def mentions_split(name: str) -> bool:
@@ -46,4 +67,8 @@ def mentions_split(name: str) -> bool:
 
 def _words(name: str) -> list[str]:
     """Runs of letters, with `MyTrainSet` as three."""
-    return re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+    return re.findall(r"[^\W\d_]+", _spaced(name))
+
+
+def _spaced(name: str) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()
