@@ -24,7 +24,9 @@ _WEIGHTS = "open_clip_model.safetensors"
 
 
 class Clip:
-    def __init__(self, settings: Mapping[str, Any], arithmetic: Precision) -> None:
+    """Both of CLIP's towers, from the `clip` entry of encoders.json."""
+
+    def __init__(self, settings: Mapping[str, Any], precision: Precision) -> None:
         name, pretrained = settings.get("model"), settings.get("pretrained")
         if not isinstance(name, str) or not isinstance(pretrained, str | None):
             raise InputError('CLIP settings must look like {"model": "ViT-B-32-quickgelu", "pretrained": "openai"}.')
@@ -44,20 +46,26 @@ class Clip:
                 f"The CLIP model {one_line(name)!r} could not be loaded: {one_line(error)} "
                 "Check its name and the network."
             ) from None
-        self.arithmetic = arithmetic
-        self.model.to(arithmetic.device).eval()
-        self.cut_short = 0  # texts so far that filled the whole context
+        self.precision = precision
+        self.model.to(precision.device).eval()
+        self.cut_short = 0  # texts so far that were too long for the context
+
+    @property
+    def is_causal(self) -> bool:
+        """Whether the text tower looks only backwards and is read at the end token, so that it never sees padding."""
+        model = self.model
+        return type(model) is open_clip.CLIP and model.attn_mask is not None and model.text_pool_type == "argmax"
 
     @torch.inference_mode()
     def encode_pixels(self, pixels: torch.Tensor) -> np.ndarray:
         """Preprocessed images to images x width. In float32, because bfloat16 moves a rare frame by 0.05 in cosine."""
-        return self.model.encode_image(pixels.to(self.arithmetic.device)).float().cpu().numpy()
+        return self.model.encode_image(pixels.to(self.precision.device)).float().cpu().numpy()
 
     def encode_images(self, images: Iterable[Image.Image]) -> Iterator[np.ndarray]:
         """For the samplers, which look at many frames and store none, so reduced precision will do."""
         pixels = map(self.preprocess, images)
         while batch := list(islice(pixels, IMAGE_BATCH)):
-            with self.arithmetic.autocast():
+            with self.precision.autocast():
                 vectors = self.encode_pixels(torch.stack(batch))
             yield from vectors
 
@@ -65,22 +73,35 @@ class Clip:
     def encode_text(self, texts: Sequence[str]) -> np.ndarray:
         """Texts x width, not normalised. Always float32, so that a query gets the vector that a caption got."""
         tokens = self.tokenizer(list(texts))
-        model, context = self.model, tokens.shape[1]
-        # A causal tower that pools at the end-of-text token never sees the padding, so it can be left out.
-        causal = type(model) is open_clip.CLIP and model.attn_mask is not None and model.text_pool_type == "argmax"
-        lengths = tokens.argmax(1) + 1 if causal else torch.full((len(tokens),), context)
-        self.cut_short += int((lengths == context).sum()) if causal else 0
-        order, parts, done = lengths.argsort(descending=True, stable=True), [], 0
-        while done < len(order):
+        self.cut_short += self._count_too_long(texts, tokens)
+        if self.is_causal:
+            encode, lengths = self._trimmed, tokens.argmax(1) + 1
+        else:
+            encode, lengths = self.model.encode_text, torch.full((len(tokens),), tokens.shape[1])
+        order = lengths.argsort(descending=True, stable=True)
+        parts, done = [], 0
+        while done < len(order):  # batches of about one length
             length = int(lengths[order[done]])
             rows = order[done : done + max(1, TOKENS_PER_BATCH // length)]
             rows = rows[lengths[rows] >= 0.85 * length]
-            batch = tokens[rows, :length].to(self.arithmetic.device)
-            parts.append((self._trimmed(batch) if causal else model.encode_text(batch)).float().cpu())
+            batch = tokens[rows, :length].to(self.precision.device)
+            parts.append(encode(batch).float().cpu())
             done += len(rows)
         return torch.cat(parts)[order.argsort()].numpy()
 
+    def _count_too_long(self, texts: Sequence[str], tokens: torch.Tensor) -> int:
+        """Tokenizers pad and end a text in different ways, but with each a cut text gains tokens from more room."""
+        context = tokens.shape[1]
+        padding = self.tokenizer([""])[0, context // 2]
+        lengths = (tokens != padding).sum(1)
+        long = (lengths > context // 2).nonzero().flatten().tolist()
+        if not long:
+            return 0
+        roomier = self.tokenizer([texts[row] for row in long], context_length=2 * context)
+        return int(((roomier != padding).sum(1) > lengths[long]).sum())
+
     def _trimmed(self, tokens: torch.Tensor) -> torch.Tensor:
+        """The vectors of texts x length tokens, without the padding up to the whole context."""
         model, length = self.model, tokens.shape[1]
         whole = model.positional_embedding, model.attn_mask
         model.positional_embedding = torch.nn.Parameter(whole[0][:length], requires_grad=False)
