@@ -125,7 +125,7 @@ def _between(floor: float, ceiling: float, values: np.ndarray, sizes: np.ndarray
         return Interval(value=np.nan, low=np.nan, high=np.nan)
     value = float(values @ sizes / sizes.sum())
     low, high = floor + _lower_end(values - floor, sizes), ceiling - _lower_end(ceiling - values, sizes)
-    return Interval(value=value, low=min(low, value), high=max(high, value))
+    return Interval(value=value, low=float(min(low, value)), high=float(max(high, value)))
 
 
 def _lower_end(values: np.ndarray, sizes: np.ndarray) -> float:

@@ -37,7 +37,7 @@ def test_many_groups_are_about_as_wide_as_the_normal_interval():
 
 def test_a_difference_needs_six_groups_that_agree_as_a_sign_test_does():
     five, six = (difference(tally([4] * groups, 5), tally([3] * groups, 5))["low"] for groups in (5, 6))
-    assert five < 0 < six
+    assert five < 0 < six and type(six) is float  # JSON refuses a comparison of NumPy's numbers
     same = difference(tally([1] * 10), tally([1] * 10))
     assert same["low"] < -0.3 and same["high"] > 0.3
 
