@@ -49,11 +49,11 @@ def register_extras(store: Store, splits: Splits, registration: Registration, fo
         if FRAMES not in part.arrays:  # then a row without a caption has no target
             sources[np.bincount(part.captions["video"], minlength=len(sources)) == 0] = BARRED
         kept = sources != BARRED
-        waiting = np.count_nonzero(sources >= len(splits.ids["train"]))
+        waiting = int((sources >= len(splits.ids["train"])).sum())
         kind = "stills" if _holds_stills(part) and part is not own else "videos"
         counts[kind] += int(kept.sum() - waiting)
         what = "videos without captions" if part is own else f"{kind} of {one_line(part.folder.name, 40)}"
-        notes.append(_described(what, kept.sum() - waiting, waiting, np.count_nonzero(~kept)))
+        notes.append(_described(what, kept.sum() - waiting, waiting, int((~kept).sum())))
         prints = fingerprint(part.take(np.flatnonzero(kept)), part.arrays, ["source"])
         if part is own:
             sources, spare = np.full(len(store.videos), BARRED), sources

@@ -17,7 +17,7 @@ class Groups:
     """Each array has one entry for each video of a store. A group's number is the position of its first video."""
 
     number: np.ndarray
-    found: np.ndarray  # the same by features and ids alone, without the `group` column
+    found: np.ndarray  # the same without the `group` column
     names: list[str]  # what a group that starts with this video is called, whatever else the store holds
     notes: list[str]
 
@@ -27,12 +27,18 @@ def find_groups(store: Store, compared: np.ndarray, array: str | None, *, by_id:
     ids, column = store.videos["video_id"].tolist(), store.videos["group"].tolist()
     sources = sources_of(ids) if by_id else ids
     same_source, same_column = pairs_alike(sources), pairs_alike(column)
+    cut_from = pd.Index(ids).get_indexer(pd.Index(store.videos["source"]))
+    cut = np.stack([cut_from, np.arange(len(ids))], 1)[cut_from >= 0]
     copies = np.empty((0, 2), int)
     if array and len(compared):
         copies = compared[CopyIndex(sketch_in_time(store.take(compared), array)).own_matches()]
 
     notes, listed = [], components(len(ids), same_column)
-    for pairs, finding in ((copies, "are copies or near-copies"), (same_source, "have ids that name a shared source")):
+    for pairs, finding in (
+        (copies, "are copies or near-copies"),
+        (same_source, "have ids that name a shared source"),
+        (cut, "are related by the `source` column"),
+    ):
         news = pairs[listed[pairs[:, 0]] != listed[pairs[:, 1]]]
         if len(news):
             members = np.unique(pairs)
@@ -42,8 +48,8 @@ def find_groups(store: Store, compared: np.ndarray, array: str | None, *, by_id:
                 f"they form {counted(len(np.unique(components(len(ids), pairs)[members])))}."
             )
     return Groups(
-        number=components(len(ids), copies, same_source, same_column),
-        found=components(len(ids), copies, same_source),
+        number=components(len(ids), copies, same_source, cut, same_column),
+        found=components(len(ids), copies, same_source, cut),
         names=[source if given == own else given for own, given, source in zip(ids, column, sources, strict=True)],
         notes=notes,
     )

@@ -1,7 +1,8 @@
 """Which of a study's videos each extra row was made from, by its name and by its features."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache, cached_property
+from itertools import compress
 
 import numpy as np
 import pandas as pd
@@ -76,31 +77,31 @@ class Screen:
     def _by_names(self, parts: list[Store]) -> tuple[list[Links], np.ndarray]:
         """Links by id, `source` and `group`; and for each row, the first of the rows that those relate it to."""
         table = pd.concat([part.videos[["video_id", "source", "group"]] for part in parts])
-        known, count = self._store.videos, len(table)
-        given = np.flatnonzero(table["source"] != "")
-        grouped = np.flatnonzero(table["group"] != table["video_id"])
-        rows = np.concatenate([np.arange(count), given])
-        written = [*known["video_id"].tolist(), *table["video_id"].tolist(), *table["source"].iloc[given].tolist()]
-        names = [bare(name).casefold() for name in written]
-        roots = [root.casefold() for root in sources_of(written)] if self._by_id else names
-        size, groups = len(known), [name.casefold() for name in table["group"].iloc[grouped].tolist()]
+        with_source = np.flatnonzero(table["source"] != "")
+        with_group = np.flatnonzero(table["group"] != table["video_id"])
+        study_ids, sources = self._store.videos["video_id"].tolist(), table["source"].iloc[with_source].tolist()
+        written = [*table["video_id"].tolist(), *sources]
+        rows = np.concatenate([np.arange(len(table)), with_source])  # the row of each written name
 
-        exact = self._looked_up(names[size:], names[:size], self._own)
-        # A source may be written as a path, or without the folder that the study's id has.
-        files = [name.replace("\\", "/").rpartition("/")[2] for name in (*names[:size], *names[size + count :])]
-        by_file = self._looked_up(files[size:], files[:size], self._own)
-        exact[count:] = np.where(exact[count:] == FREE, by_file, exact[count:])
-        placed = np.zeros(count, bool)  # whether a row names a video that has a split, and so needs no guess
-        placed[rows[pd.Index(names[size:]).isin([names[video] for video in self._known])]] = True
+        # A name may be that of one of the study's videos. A source may also be a path, or lack the video's folder.
+        names, study_names = _folded(map(bare, written)), _folded(map(bare, study_ids))
+        exact = self._looked_up(names, study_names, self._own)
+        by_file = self._looked_up(_file_names(names[len(table) :]), _file_names(study_names), self._own)
+        exact[len(table) :] = np.where(exact[len(table) :] == FREE, by_file, exact[len(table) :])
+        has_split = np.zeros(len(table), bool)
+        has_split[rows[pd.Index(names).isin([study_names[video] for video in self._known])]] = True
 
-        rows, keys = np.concatenate([rows, grouped]), [*roots[size:], *groups]
-        known_keys = [*roots[:size], *(name.casefold() for name in known["group"].tolist())]
-        related = self._looked_up(keys, known_keys, np.tile(self._of_group, 2))
-        loose = ~placed[rows]
-        alike = rows[loose][pairs_alike([key for key, keep in zip(keys, loose, strict=True) if keep])]
-        return [(rows[: len(exact)], exact), (rows[loose], related[loose])], components(count, alike)
+        # The other rows go by the source that their names point to, and by their group.
+        roots = _folded(sources_of([*study_ids, *written])) if self._by_id else [*study_names, *names]
+        study_keys = [*roots[: len(study_ids)], *_folded(self._store.videos["group"].tolist())]
+        keys = [*roots[len(study_ids) :], *_folded(table["group"].iloc[with_group].tolist())]
+        key_rows = np.concatenate([rows, with_group])
+        keys, key_rows = list(compress(keys, ~has_split[key_rows])), key_rows[~has_split[key_rows]]
+        related = self._looked_up(keys, study_keys, np.tile(self._of_group, 2))
+        return [(rows, exact), (key_rows, related)], components(len(table), key_rows[pairs_alike(keys)])
 
     def _looked_up(self, names: list[str], known: list[str], sources: np.ndarray) -> np.ndarray:
+        """For each name, the source that goes with it among the `known` names, or FREE."""
         codes, unique = pd.factorize(np.array([*known, *names], object))
         return self._merged(len(unique), (codes[: len(known)], sources))[codes[len(known) :]]
 
@@ -165,6 +166,14 @@ class Screen:
         particular = same_words(held.captions["caption"]).map(videos_with) == 1
         of_video = particular.groupby(held.captions["video"]).any()
         return np.concatenate([particular, of_video, of_video])
+
+
+def _folded(names: Iterable[str]) -> list[str]:
+    return [name.casefold() for name in names]
+
+
+def _file_names(paths: list[str]) -> list[str]:
+    return [path.replace("\\", "/").rpartition("/")[2] for path in paths]
 
 
 def _spaced(count: int, most: int) -> np.ndarray:

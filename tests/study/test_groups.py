@@ -77,6 +77,12 @@ def test_found_groups_join_the_users_and_do_not_shift_when_the_store_grows(tmp_p
     assert open_splits(tmp_path, splits, registration).videos["group"].equals(before)
 
 
+def test_a_source_column_relates_videos_only_where_it_names_one(tmp_path):
+    store = write(tmp_path, names(100), noise(100, 2, 32), source=[*["web"] * 50, *names(50)])
+    registration, splits, _ = registered(store)
+    assert open_splits(store, splits, registration).videos["group"].nunique() == 50
+
+
 def test_ids_that_only_seem_to_name_a_source_can_be_overruled(tmp_path):
     store = write(tmp_path, [f"{kind}_clip_{n}" for kind in ("dog", "cat") for n in range(30)], noise(60, 2, 32))
     with pytest.raises(InputError, match="group_by_id: false"):
