@@ -12,6 +12,7 @@ from nightbridge.text import printable
 app = typer.Typer()
 
 Run = Annotated[Path, Argument(help="A run folder.")]
+Source = Literal["default", "llm", "optuna", "borrowed", "random", "user", "earlier"]
 TextOrJson = Annotated[Literal["text", "json"], Option(help="Text shows per cent; JSON holds fractions.")]
 
 
@@ -37,9 +38,7 @@ def leaderboard(
         list[str] | None, Option(metavar="TEST", help="Like family=ridge,mlp or 't2v_r1>=30%'. Repeat it to narrow.")
     ] = None,
     arm: Annotated[Literal["baseline", "agent", "random", "user"] | None, Option(help="Only this arm.")] = None,
-    source: Annotated[
-        Literal["default", "llm", "optuna", "random", "user"] | None, Option(help="Only what this source proposed.")
-    ] = None,
+    source: Annotated[Source | None, Option(help="Only what this source proposed.")] = None,
     status: Annotated[
         Literal["complete", "pruned", "failed", "running"] | None, Option(help="Only this status.")
     ] = None,
@@ -79,15 +78,25 @@ def show(
 
 
 @app.command()
-def compare(run: Run, format: TextOrJson = "text") -> None:
-    """Did the LLM help? Compare the arms by trials, compute and money."""
+def compare(
+    run: Run,
+    other: Annotated[Path | None, Argument(help="A second run folder, to compare the two winners.")] = None,
+    format: TextOrJson = "text",
+) -> None:
+    """Did the LLM help? Compare a run's arms by trials, compute and money, or two runs' winners in pairs."""
     from nightbridge.db.record import read_run
-    from nightbridge.report import arms
+    from nightbridge.report import arms, two_runs
     from nightbridge.report.overview import Overview
 
-    with read_run(run) as record:
-        found = arms.compare(view := Overview(record))
-        print(json.dumps(found, indent=2) if format == "json" else "\n".join(arms.comparison_lines(view, found)))
+    if other:
+        found = two_runs.compare(run, other)
+        lines = two_runs.comparison_lines(found)
+    else:
+        with read_run(run) as record:
+            view = Overview(record)
+            found = arms.compare(view)
+            lines = arms.comparison_lines(view, found)
+    print(json.dumps(found, indent=2) if format == "json" else "\n".join(lines))
 
 
 @app.command()

@@ -1,91 +1,37 @@
-"""The page's charts. Each is an SVG image, in which nothing can run."""
+"""The page's charts of the trials."""
 
-import base64
-import io
+import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import accumulate
 
-import matplotlib
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import MaxNLocator, NullLocator
 
 from nightbridge.db.rows import Trial
 from nightbridge.evaluation.metrics import RETENTION
+from nightbridge.report.ablation_figure import ablation_charts
 from nightbridge.report.arms import best_of, by_arm, forecasts
+from nightbridge.report.drawing import COLOURS, GREY, INK, NARROW, WIDE, Chart, Point, dots, finish, new_axes, styled
 from nightbridge.report.formatting import amount, points
 from nightbridge.report.overview import Overview
 from nightbridge.text import one_line
 
-INK, GREY = "#1c2430", "#667085"
-COLOURS = {"baseline": "#2563b0", "agent": "#d2691e", "random": "#7d8796"}
-STYLE = {
-    "svg.fonttype": "none",
-    "svg.hashsalt": "nightbridge",
-    "text.parse_math": False,
-    "font.size": 9,
-    "font.sans-serif": ["Helvetica", "Arial", "DejaVu Sans"],
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.edgecolor": "#aab2bf",
-    "axes.formatter.useoffset": False,
-    "axes.grid": True,
-    "axes.axisbelow": True,
-    "grid.color": "#edf0f4",
-    "xtick.color": GREY,
-    "ytick.color": GREY,
-    "legend.frameon": False,
-    "legend.columnspacing": 1.2,
-    "legend.handletextpad": 0.4,
-    "legend.handlelength": 1.4,
-}
-MAX_VECTOR_DOTS = 1000  # more are drawn as pixels, which keeps the page small
 MAX_LABELS = 6
-WIDE, NARROW = 5.4, 3.7  # inches, for two and for three to a row
-Point = tuple[float, float]
-
-
-@dataclass(frozen=True)
-class Chart:
-    title: str
-    caption: str
-    source: str
+POOL_METRIC = "t2v_r1"
 
 
 def draw_charts(view: Overview, trials: Sequence[Trial]) -> dict[str, list[Chart]]:
     """The charts that this run has data for, by the section of the page that shows them."""
     complete = [trial for trial in trials if trial.status == "complete" and trial.score is not None]
-    with matplotlib.rc_context(STYLE):  # type: ignore[arg-type]
+    with styled():
         return {
             "progress": list(_progress(view, trials)) if complete else [],
             "forecasts": list(_forecasts(view, trials)),
+            "pools": list(_pools(view)),
+            **ablation_charts(view.ablations),
             "cosine": list(_cosine(view, complete)),
             "retention": list(_retention(view, complete)),
         }
-
-
-def _axes(across: str, up: str, width: float = WIDE) -> Axes:
-    axes = Figure(figsize=(width, 3.2)).add_axes((0.6 / width, 0.14, 1 - 0.7 / width, 0.76))
-    axes.set(xlabel=one_line(across, 70), ylabel=up)
-    axes.locator_params(nbins=6)
-    return axes
-
-
-def _chart(axes: Axes, title: str, caption: str) -> Chart:
-    if axes.get_legend_handles_labels()[0]:
-        axes.legend(loc="lower left", bbox_to_anchor=(-0.02, 1), ncols=5, borderaxespad=0.2)
-    content = io.BytesIO()
-    assert isinstance(axes.figure, Figure)
-    axes.figure.savefig(content, format="svg", dpi=150, metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
-    return Chart(title, caption, f"data:image/svg+xml;base64,{base64.b64encode(content.getvalue()).decode()}")
-
-
-def _dots(axes: Axes, points: Sequence[Point], colour: str, label: str | None = None, marker: str = "o") -> None:
-    if points:
-        many = len(points) > MAX_VECTOR_DOTS
-        look = {"markersize": 2 if many else 4, "markeredgewidth": 0, "alpha": 0.45, "rasterized": many}
-        axes.plot(*zip(*points, strict=True), marker, color=colour, label=label, **look)  # type: ignore[arg-type]
 
 
 def _star(axes: Axes, view: Overview, point: Point) -> None:
@@ -103,28 +49,16 @@ def _progress(view: Overview, trials: Sequence[Trial]) -> Iterator[Chart]:
     top, bottom = 100 * max(*scores, start or 0), 100 * min(sorted(scores)[len(scores) // 4], start or 1)
     margin = max(0.5, (top - bottom) / 8)
     for by_time in (False, True):
-        axes = _axes(f"the arm's compute, {unit}" if by_time else "the arm's trials", f"{objective} on validation, %")
-        chosen: list[Point] = []
+        axes = new_axes(
+            f"the arm's compute, {unit}" if by_time else "the arm's trials", f"{objective} on validation, %"
+        )
+        ends = {}  # where each trial ends on its arm's axis, by number
         for arm, own in arms.items():
-            ends = accumulate(trial.seconds / length if by_time else 1 for trial in own)
-            placed = list(zip(ends, own, strict=True))
-            found = [
-                (t.source, (x, 100 * t.score)) for x, t in placed if t.status == "complete" and t.score is not None
-            ]
-            chosen += [
-                (x, 100 * t.score) for x, t in placed if t.score and view.winner and t.number == view.winner.number
-            ]
-            steps = [] if start is None else [(0.0, 100 * start)]
-            for _, point in found:
-                if not steps or point[1] > steps[-1][1]:
-                    steps.append(point)
-            if steps:
-                steps.append((placed[-1][0], steps[-1][1]))
-                axes.step(*zip(*steps, strict=True), where="post", color=COLOURS[arm], linewidth=2, label=arm)
-            _dots(axes, [point for source, point in found if source != "llm"], COLOURS[arm])
-            _dots(axes, [point for source, point in found if source == "llm"], INK, "from the LLM", "D")
-        for point in chosen:
-            _star(axes, view, point)
+            costs = [trial.seconds / length if by_time else 1 for trial in own]
+            ends |= dict(zip((trial.number for trial in own), accumulate(costs), strict=True))
+            _draw_arm(axes, arm, own, ends, start)
+        if view.winner and view.winner.score and view.winner.number in ends:
+            _star(axes, view, (ends[view.winner.number], 100 * view.winner.score))
         axes.set_ylim(bottom - margin, top + margin)
         axes.set_xlim(left=0)
         if not by_time:
@@ -134,16 +68,58 @@ def _progress(view: Overview, trials: Sequence[Trial]) -> Iterator[Chart]:
             if by_time
             else "Lines start at the best default. Dots are complete trials; the lowest are cut off."
         )
-        yield _chart(axes, f"Best so far, by {'compute' if by_time else 'trials'}", caption)
+        yield finish(axes, f"Best so far, by {'compute' if by_time else 'trials'}", caption)
+
+
+def _draw_arm(axes: Axes, arm: str, own: Sequence[Trial], ends: dict[int, float], start: float | None) -> None:
+    """A dot for each complete trial, and a line for the best so far."""
+    from_llm: list[Point] = []
+    others: list[Point] = []
+    steps = [] if start is None else [(0.0, 100 * start)]
+    for trial in own:
+        if trial.status != "complete" or trial.score is None:
+            continue
+        point = ends[trial.number], 100 * trial.score
+        (from_llm if trial.source == "llm" else others).append(point)
+        if not steps or point[1] > steps[-1][1]:
+            steps.append(point)
+    if steps:
+        steps.append((ends[own[-1].number], steps[-1][1]))
+        axes.step(*zip(*steps, strict=True), where="post", color=COLOURS[arm], linewidth=2, label=arm)
+    dots(axes, others, COLOURS[arm])
+    dots(axes, from_llm, INK, "from the LLM", "D")
+
+
+def _by_pool_size(view: Overview, metrics: dict[str, float | None]) -> list[Point]:
+    sizes = {view.study.facts["videos"]["val"]: metrics.get(POOL_METRIC)}
+    for name, value in metrics.items():
+        if pooled := re.fullmatch(rf"{POOL_METRIC}_pool(\d+)", name):
+            sizes[int(pooled[1])] = value
+    return [(size, 100 * value) for size, value in sorted(sizes.items()) if value is not None]
+
+
+def _pools(view: Overview) -> Iterator[Chart]:
+    if not view.winner or len(own := _by_pool_size(view, view.winner.metrics)) < 2:
+        return
+    axes = new_axes("videos in the pool", f"{POOL_METRIC} on validation, %")
+    axes.plot(*zip(*own, strict=True), "o-", color=COLOURS["baseline"], label=f"trial {view.winner.number}")
+    for system, line in (("untrained CLIP", "o--"), ("chance", "o:")):
+        if found := _by_pool_size(view, view.study.reference_scores.get(system, {})):
+            axes.plot(*zip(*found, strict=True), line, color=GREY, markersize=3, label=system)
+    axes.set_xscale("log")
+    axes.set_xticks([size for size, _ in own], [f"{size:,}" for size, _ in own])
+    axes.xaxis.set_minor_locator(NullLocator())
+    scores = ", ".join(f"{value:.1f}% among {size:,}" for size, value in own)
+    yield finish(axes, "Recall against pool size", f"{scores}. Scores compare only at one pool size.")
 
 
 def _forecasts(view: Overview, trials: Sequence[Trial]) -> Iterator[Chart]:
     if pairs := [(100 * guess, 100 * score) for guess, score in forecasts(view, trials)]:
-        axes = _axes(f"{view.study.objective} that the LLM predicted, %", "measured on validation, %")
-        _dots(axes, pairs, INK, marker="D")
+        axes = new_axes(f"{view.study.objective} that the LLM predicted, %", "measured on validation, %")
+        dots(axes, pairs, INK, marker="D")
         ends = [min(map(min, pairs)) - 1, max(map(max, pairs)) + 1]
         axes.plot(ends, ends, color=GREY, linestyle="--", linewidth=1, label="exactly right")
-        yield _chart(axes, "How its predictions held", "Below the line, the LLM expected more than it got.")
+        yield finish(axes, "How its predictions held", "Below the line, the LLM expected more than it got.")
 
 
 def _against_objective(view: Overview, trials: Sequence[Trial], name: str, scale: float, label: str) -> Axes | None:
@@ -154,8 +130,8 @@ def _against_objective(view: Overview, trials: Sequence[Trial], name: str, scale
     }
     if not points:
         return None
-    axes = _axes(label, f"{view.study.objective} on validation, %", NARROW if name.startswith(RETENTION) else WIDE)
-    _dots(axes, list(points.values()), COLOURS["baseline"], "a trial")
+    axes = new_axes(label, f"{view.study.objective} on validation, %", NARROW if name.startswith(RETENTION) else WIDE)
+    dots(axes, list(points.values()), COLOURS["baseline"], "a trial")
     if view.winner and view.winner.number in points:
         _star(axes, view, points[view.winner.number])
     return axes
@@ -167,7 +143,7 @@ def _cosine(view: Overview, trials: Sequence[Trial]) -> Iterator[Chart]:
         if (constant := trials[0].metrics.get("cosine_constant")) is not None:
             axes.axvline(constant, color=GREY, linestyle="--", linewidth=1, label="a constant prediction")
             caption += f" A constant prediction has cosine {amount('cosine', constant)} and retrieves at chance."
-        yield _chart(axes, "Cosine against Recall", caption)
+        yield finish(axes, "Cosine against Recall", caption)
 
 
 def _retention(view: Overview, trials: Sequence[Trial]) -> Iterator[Chart]:
@@ -177,7 +153,7 @@ def _retention(view: Overview, trials: Sequence[Trial]) -> Iterator[Chart]:
             if name in view.study.thresholds:
                 limit = 100 * view.study.thresholds[name]
                 axes.axvline(limit, color=GREY, linestyle="--", linewidth=1, label="threshold")
-            yield _chart(axes, f"Retention of {label}", _price(view, trials, name))
+            yield finish(axes, f"Retention of {label}", _price(view, trials, name))
 
 
 def _price(view: Overview, trials: Sequence[Trial], name: str) -> str:

@@ -19,11 +19,15 @@ from nightbridge.text import percent, printable, spreadsheet_cell
 GAP = 2  # spaces between columns
 
 
+def decimals(name: str) -> int:
+    return 1 if is_fraction(name) or "_rank" in name else 3
+
+
 def number(name: str, value: float | None) -> str:
     """A metric as tables show it: per cent without the sign, where it is a share."""
     if value is None or is_fraction(name):
         return percent(value)
-    return f"{value:.1f}" if "_rank" in name else f"{value:.3f}"
+    return f"{value:.{decimals(name)}f}"
 
 
 def amount(name: str, value: float | None) -> str:

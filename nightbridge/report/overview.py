@@ -5,7 +5,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from nightbridge.db import schema
+from nightbridge.db import schema, seal
 from nightbridge.db.record import Record
 from nightbridge.db.rows import FINISHED, Trial
 from nightbridge.report import queries
@@ -88,8 +88,8 @@ class Overview:
 
     @cached_property
     def openings(self) -> int:
-        """How often the test videos have been scored."""
-        return len(self.opened_trials)
+        """How often this user has scored the test videos, in any run."""
+        return seal.openings(self.record)
 
     @cached_property
     def tied(self) -> list[int]:
@@ -129,6 +129,11 @@ class Overview:
         from nightbridge.search_space.declaration import PARAMETERS  # it brings numpy, which `status` does without
 
         return {parameter.name: parameter for parameter in PARAMETERS}
+
+    @cached_property
+    def ablations(self) -> dict[str, dict[str, Any]]:
+        """The winner's, by kind."""
+        return queries.ablations(self.record, self.winner) if self.winner else {}
 
     @cached_property
     def last_failure(self) -> Trial | None:

@@ -11,24 +11,30 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
 from nightbridge.db.record import read_run
-from nightbridge.db.rows import Trial
 from nightbridge.errors import InputError
-from nightbridge.evaluation.importance import importance
 from nightbridge.features.progress import say
 from nightbridge.files import marked_with, write_output
-from nightbridge.report import arms, formatting, headline, queries, result_text, search_text, verdict
+from nightbridge.report import (
+    ablation,
+    arms,
+    best_values,
+    formatting,
+    headline,
+    queries,
+    result_text,
+    search_text,
+    verdict,
+)
 from nightbridge.report.charts import draw_charts
 from nightbridge.report.output import output_path
 from nightbridge.report.overview import Overview
 from nightbridge.report.page_rows import board_data
 from nightbridge.report.table import Selection, select_trials
-from nightbridge.search_space.declaration import PARAMETERS
-from nightbridge.search_space.parameter import spelled
+from nightbridge.report.written import written_families
 from nightbridge.search_space.space import summary
 from nightbridge.text import duration, percent, printable
 
 ASSETS = Path(__file__).parent / "assets"
-SHOWN_PARAMETERS = 10
 is_report = marked_with(b": nightbridge report</title>")
 
 
@@ -47,10 +53,8 @@ def refresh_report(run: Path | str) -> None:
         say(f"The report was not written: {error} `nightbridge report RUN -o FILE` writes it elsewhere.")
 
 
-def render_page(view: Overview) -> str:
-    trials, winner = select_trials(view, Selection(everything=True)), view.winner
-    script = (ASSETS / "page.js").read_text("utf-8")
-    pages = Environment(
+def _templates() -> Environment:
+    templates = Environment(
         loader=FileSystemLoader(ASSETS),
         autoescape=True,
         undefined=StrictUndefined,
@@ -58,17 +62,19 @@ def render_page(view: Overview) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    pages.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    pages.globals |= {
-        "words": formatting,
-        "arms": arms,
-        "verdict": verdict,
-        "summary": summary,
-        "result_text": result_text,
-        "search_text": search_text,
-    }
-    pages.filters |= {"percent": percent, "duration": duration, "spelled": spelled}
-    return pages.get_template("page.html").render(
+    templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    for module in (ablation, arms, best_values, formatting, headline, result_text, search_text, verdict):
+        templates.globals[module.__name__.rpartition(".")[2]] = module
+    templates.filters |= {"percent": percent, "duration": duration, "summary": summary}
+    return templates
+
+
+def render_page(view: Overview) -> str:
+    trials, winner = select_trials(view, Selection(everything=True)), view.winner
+    script = "\n".join(path.read_text("utf-8") for path in sorted((ASSETS / "scripts").glob("*.js")))
+    examples = queries.example_queries(view.record, winner) if winner else []
+    template = _templates().get_template("page.html")
+    return template.render(
         view=view,
         study=view.study,
         winner=winner,
@@ -77,12 +83,13 @@ def render_page(view: Overview) -> str:
         store=Path(view.study.facts["store"]).name,
         written=f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
         compute=sum(trial.seconds for trial in trials),
-        bars=headline.bars(view),
-        lead=headline.lead(view),
+        complete=[trial for trial in trials if trial.status == "complete"],
         comparison=arms.compare(view, trials),
         charts=draw_charts(view, trials),
-        importance=_importance(trials),
-        examples=queries.example_queries(view.record, winner) if winner else [],
+        notebook=view.record.notebook(),
+        families=written_families(view.record),
+        examples=examples,
+        pictures=_pictures(view, examples),
         audit=view.record.audit(winner) if winner else None,
         board=board_data(view, trials),
         script=Markup(script),
@@ -90,9 +97,8 @@ def render_page(view: Overview) -> str:
     )
 
 
-def _importance(trials: Sequence[Trial]) -> list[dict[str, Any]]:
-    scored = [(trial.config, trial.score) for trial in trials if trial.score is not None]
-    shares = importance([config for config, _ in scored], [score for _, score in scored])
-    about = {parameter.name: parameter.about for parameter in PARAMETERS}
-    rows = [{"name": name, "share": share, "about": about.get(name, "")} for name, share in shares.items() if share]
-    return rows[:SHOWN_PARAMETERS]
+def _pictures(view: Overview, examples: Sequence[dict[str, Any]]) -> dict[str, str]:
+    """The thumbnails of the examples' videos as data URLs, where the store is at hand and has them."""
+    ids = {example[key] for example in examples for key in ("video", "top")}
+    found: dict[str, bytes] = dict.fromkeys(ids - ids, b"")
+    return {id: f"data:image/jpeg;base64,{base64.b64encode(jpeg).decode()}" for id, jpeg in found.items()}

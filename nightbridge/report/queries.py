@@ -80,6 +80,11 @@ def example_queries(record: Record, trial: Trial) -> list[dict[str, Any]]:
     return row.examples if row else []
 
 
+def ablations(record: Record, trial: Trial) -> dict[str, dict[str, Any]]:
+    """The latest finished ablation of each kind: parts, grid and curve."""
+    return {row.kind: row.result for row in record.rows(schema.ablations, schema.ablations.c.trial == trial.number)}
+
+
 def proposals_by_id(record: Record) -> dict[int | None, Row[Any]]:
     return {row.id: row for row in record.rows(schema.proposals)}
 

@@ -1,6 +1,7 @@
 """What the search found, in the sentences that the terminal and the page share."""
 
 from nightbridge.db.rows import Trial
+from nightbridge.evaluation.judge import verdict_of
 from nightbridge.report.formatting import (
     amount,
     counted,
@@ -12,7 +13,16 @@ from nightbridge.report.formatting import (
     with_interval,
 )
 from nightbridge.report.overview import Overview, translator_of
-from nightbridge.report.verdict import verdict_of
+
+ORIGINS = {
+    "default": "is a default configuration",
+    "llm": "was proposed by the LLM",
+    "optuna": "was proposed by Optuna",
+    "borrowed": "was proposed by Optuna, with some values taken from a leading trial",
+    "random": "was drawn at random",
+    "user": "was queued by hand",
+    "earlier": "was a leader of an earlier run",
+}
 
 
 def family_label(trial: Trial) -> str:
@@ -105,7 +115,8 @@ def thresholds(view: Overview) -> str:
 
 def judgement(view: Overview) -> str:
     if view.verdict:
-        return f"{verdict_of(view.verdict)} on the test split, opened {times(view.openings)}."
+        weights = ", after a refit on the training and validation videos" if view.verdict.get("refit") else ""
+        return f"{verdict_of(view.verdict)} on the test split, opened {times(view.openings)}{weights}."
     return f"not judged. {seal(view)}"
 
 

@@ -11,7 +11,8 @@ from nightbridge.text import duration, one_line
 STOPS = {
     "time": ("Time limit", "The time budget was used up."),
     "trials": ("Trial limit", "The budget of trials was used up."),
-    "converged": ("Converged", "More trials had stopped finding better models."),
+    "converged": ("Converged", "Nothing had beaten the leader by more than the noise for a long time."),
+    "stopped": ("Stopped on request", "`nightbridge stop` ended it."),
     "exhausted": ("Nothing left to try", "No untried configuration was left."),
     "interrupted": ("Interrupted", "It was interrupted."),
     "failures": ("Failing trials", "Too many trials failed in a row."),
@@ -19,7 +20,7 @@ STOPS = {
     "error": ("An error", "An error ended it."),
     None: ("Killed", "The search was killed, or its machine went down. Every finished trial is kept."),
 }
-PLANNED_STOPS = ("time", "trials", "converged", "exhausted")
+PLANNED_STOPS = ("time", "trials", "converged", "exhausted", "stopped")
 
 
 def _stop(view: Overview) -> tuple[str, str]:

@@ -6,11 +6,11 @@ from typing import Any
 
 from nightbridge.db.record import read_run
 from nightbridge.db.rows import Trial
+from nightbridge.evaluation.judge import verdict_of
 from nightbridge.report import result_text, search_text
 from nightbridge.report.formatting import wrapped
 from nightbridge.report.overview import Overview
 from nightbridge.report.table import entry
-from nightbridge.report.verdict import verdict_of
 from nightbridge.text import one_line
 
 LABEL_WIDTH = 12

@@ -28,10 +28,11 @@ def test_the_first_screen_answers_the_five_questions(visit, run):
         assert box["y"] + box["height"] < 720
     drawn = page.evaluate("[...document.images].filter(image => image.naturalWidth).map(image => image.alt)")
     assert drawn == [
+        "Recall against pool size",
+        "Cosine against Recall",
         "Best so far, by trials",
         "Best so far, by compute",
         "How its predictions held",
-        "Cosine against Recall",
     ]
     page.set_viewport_size({"width": 390, "height": 800})
     assert page.evaluate("document.documentElement.scrollWidth") == 390
@@ -46,12 +47,12 @@ def test_the_leaderboard_sorts_filters_and_opens_trials(visit, run):
     for order in (recalls[::-1], recalls):
         page.click("th[data-column=t2v_r1]")
         assert column(page, "t2v_r1") == [f"{100 * value:.1f}" for value in order] + ["-"] * 3
-    page.select_option("#measure", "t2v_mean_rank")
+    page.select_option("#column", "t2v_mean_rank")
     ranks = sorted(row["metrics"]["t2v_mean_rank"] for row in rows if row["metrics"])
-    assert column(page, "t2v_mean_rank") == [f"{rank:.1f}" for rank in ranks[:15]]
+    assert column(page, "t2v_mean_rank") == [f"{rank:.1f}" for rank in ranks] + ["-"] * 3
 
     page.select_option("#source", "llm")
-    page.fill("#text", "optimiser=")
+    page.fill("#text", "optimiser=adamw,sgd")
     trained = [row for row in rows if row["source"] == "llm" and "optimiser" in row["config"]]
     assert sorted(int(cell.split()[0]) for cell in column(page, "trial")) == sorted(row["trial"] for row in trained)
     page.click(f"#trial-{trained[0]['trial']}")

@@ -52,7 +52,7 @@ def test_status_names_the_devices_the_stop_and_why_proposals_were_invalid(run):
         writer.change(schema.proposals, schema.proposals.c.status == "invalid", reason="lr must be in 0..1")
     said = prose("status", run)
     assert "cuda:0 (2 workers), cuda:1 (1 worker)" in said and "2 x lr must be in 0..1" in said
-    assert "stopped finding better models" in said and said.endswith(f"nightbridge verdict {run}")
+    assert "Nothing had beaten the leader" in said and said.endswith(f"nightbridge verdict {run}")
 
 
 def test_a_reference_that_lacks_the_objective_is_no_headline(run, visit):
