@@ -10,6 +10,7 @@ MAX_RATIO = 0.5  # to the distance of a vector's NEIGHBOUR-th nearest, so that a
 ALWAYS_DISTANCE = 0.03  # so near is a copy however many there are
 ROUNDING_DISTANCE = 0.002
 NEIGHBOUR = 8
+FAR_NEIGHBOUR = 32  # for a video with many copies; against this one the ratio is squared
 COINCIDENCES = 0.01  # the number of false matches to expect; in few dimensions it tightens the limits above
 
 _LEAF, _ONE_LEAF = 128, 2048
@@ -66,18 +67,19 @@ class CopyIndex:
 
     def _radii(self, dimensions: float) -> np.ndarray:
         count = len(self._points)
-        squared = np.full(count, np.inf, np.float32)
+        squared = np.full((count, 2), np.inf, np.float32)  # to the near and the far neighbour
         for tree in self._trees[:_TREES_FOR_RADII]:
             for members in tree.leaves:
                 points, lengths, owners = self._points[members], self._lengths[members], self._owners[members]
                 distances = lengths[:, None] + lengths - 2 * (points @ points.T)
                 distances[owners[:, None] == owners] = np.inf
-                rank = min(NEIGHBOUR, len(members)) - 1
-                squared[members] = np.minimum(squared[members], np.partition(distances, rank)[:, rank])
+                ranks = np.minimum([NEIGHBOUR, FAR_NEIGHBOUR], len(members) - 1) - 1
+                squared[members] = np.minimum(squared[members], np.sort(distances)[:, ranks])
         # Within a share s of some distance lie about s^dimensions as many unrelated vectors as within all of it.
         ratio = min(MAX_RATIO, (COINCIDENCES / (count * NEIGHBOUR)) ** (1 / dimensions))
         always = np.clip((COINCIDENCES / count**2) ** (1 / dimensions), ROUNDING_DISTANCE, ALWAYS_DISTANCE)
-        return np.clip(ratio * np.sqrt(np.maximum(squared, 0)), always, MAX_DISTANCE).astype(np.float32)
+        near, far = np.sqrt(np.maximum(squared, 0)).T
+        return np.clip(np.maximum(ratio * near, ratio**2 * far), always, MAX_DISTANCE).astype(np.float32)
 
 
 class _Tree:

@@ -105,6 +105,11 @@ def test_close_neighbours_are_not_copies(vectors):
     assert len(CopyIndex(vectors).own_matches()) == 0
 
 
+def test_twenty_encodings_of_one_video_are_one_group():
+    vectors = noise(40, 256).repeat(20, 0) + 0.12 * noise(800, 256)
+    assert (components(800, CopyIndex(vectors).own_matches()) == np.arange(800) // 20 * 20).all()
+
+
 def test_copies_are_found_among_more_videos_than_are_compared_in_full():
     vectors = noise(6000, 128)
     vectors[:200] = vectors[200:400] + 0.15 * noise(200, 128)
