@@ -104,7 +104,9 @@ def race(reference: Store, paths: list[Path], options: argparse.Namespace) -> No
         settings = {"frames": options.frames, "resolution": options.resolution, "device": options.device}
         for precision in ("auto", "float32"):
             start = time.perf_counter()
-            done = extract(videos, Path(scratch, precision), table, layers=LAYERS, precision=precision, **settings)
+            done = extract(
+                videos, Path(scratch, precision), table, layers=LAYERS, crops=0, precision=precision, **settings
+            )
             seconds = time.perf_counter() - start
             arrays = open_store(done.store).arrays
             cosines = [centred_cosines(arrays[name], expected[name]) for name in expected]

@@ -41,7 +41,9 @@ def main(target: Path) -> None:
                     {"video_id": id, "caption": text, "split": split, **scene.labels()} for text in describe(scene)
                 ]
         pd.DataFrame(rows).to_csv(captions, index=False)
-        extract(videos, store, captions, frames=FRAMES, resolution=RESOLUTION, layers=LAYERS)
+        extract(videos, store, captions, frames=FRAMES, resolution=RESOLUTION, layers=LAYERS, crops=0)
+        table = pd.read_csv(store / "videos.csv", dtype=str)
+        table.drop(columns="path").to_csv(store / "videos.csv", index=False)
         (store / "benchmark.json").write_text(json.dumps({"note": NOTE}, indent=2) + "\n")
         shutil.copytree(store, target, ignore=shutil.ignore_patterns(".*", "skipped.csv"), dirs_exist_ok=True)
 

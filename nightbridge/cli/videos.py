@@ -29,14 +29,22 @@ class _ManyCaptions(TyperCommand):
 
 @app.command(cls=_ManyCaptions)
 def extract(
-    videos: Annotated[Path, Argument(help="A folder of videos; subfolders are searched too.")],
+    videos: Annotated[Path, Argument(help="A folder of videos or photos; subfolders are searched too.")],
     output: Annotated[Path, Option("--output", "-o", help="The feature store to make or add to.")],
     captions: Annotated[
-        list[Path] | None, Option(metavar="FILE...", help="CSV, TSV, JSON or JSON Lines, or a benchmark's files.")
+        list[Path] | None, Option(metavar="FILE...", help="Tables, JSON, subtitles or the files of a data set.")
     ] = None,
+    columns: Annotated[
+        str | None, Option(help="Which fields of the captions to read, as in id=videoID,caption=enCap.")
+    ] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Say what was understood, and stop.")] = False,
+    crops: Annotated[
+        int | None, Option(metavar="N", help="Crops of each video, into STORE/crops. Default: 4 at 16 frames, 8 at 64.")
+    ] = None,
+    photos: Annotated[bool, Option("--photos", help="Read the photos of a folder that also has videos.")] = False,
     frames: Annotated[int | None, Option(help="Default: the model's own on a GPU (64), 16 on a CPU.")] = None,
     resolution: Annotated[int | None, Option(help="Default: the model's own on a GPU (256), 128 on a CPU.")] = None,
-    layers: Annotated[str | None, Option(help="V-JEPA 2 layers to keep. Default for 24 layers: 16,20,24.")] = None,
+    layers: Annotated[str | None, Option(help="V-JEPA 2 layers to keep or add. Default: 18,20,22 of 24.")] = None,
     sampler: Annotated[
         str | None, Option(help="uniform (the default), random, motion, clip4video or representative.")
     ] = None,
@@ -54,15 +62,17 @@ def extract(
     precision: Annotated[str, Option(help="auto, float32 or bfloat16.")] = "auto",
     ray: Annotated[str | None, Option(metavar="ADDRESS", help="Encode the videos on this Ray cluster.")] = None,
 ) -> None:
-    """Encode videos and captions into a feature store. Run it again to carry on, or to add what is new."""
+    """Encode videos or photos, and captions, into a feature store. Run it again to carry on, or to add what is new."""
     from nightbridge.features import extract as extraction
+    from nightbridge.features.progress import say
+    from nightbridge.study.splits import make_splits
 
     try:
         numbers = None if layers is None else [int(word) for word in layers.replace(",", " ").split()]
     except ValueError:
         raise InputError(f"--layers takes numbers such as 16,20,24, not {layers!r}.") from None
     spread = None
-    if ray:
+    if ray and not dry_run:
         from nightbridge.workers.ray import extraction_spread
 
         spread = extraction_spread(ray)
@@ -78,15 +88,21 @@ def extract(
         model=model,
         clip_model=clip_model,
         clip_pretrained=clip_pretrained,
+        crops=crops,
+        photos=photos or None,
+        columns=columns,
+        dry_run=dry_run,
         join_captions=join_captions,
         replace_changed=replace_changed,
         device=device,
         precision=precision,
         spread=spread,
+        tell=(lambda line: print(printable(line))) if dry_run else say,
+        check=lambda store: make_splits(store, 0),
     )
     print(
         f"{printable(done.store)}: {done.videos} videos ({done.new_videos} new), {done.captions} captions, "
-        f"{len(done.skipped)} skipped"
+        f"{len(done.skipped)} skipped" + (". This was a dry run: nothing was written." if dry_run else "")
     )
 
 

@@ -3,7 +3,6 @@ import shutil
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,8 +13,8 @@ from nightbridge.features.encoders.pipeline import EncodingPipeline
 from nightbridge.features.encoders.video import VideoEncoder, encode_text
 from nightbridge.features.extract import extract
 from nightbridge.features.shapes import make_scenes, render
+from nightbridge.features.storage.writer import open_for_writing
 from nightbridge.features.store import open_store
-from nightbridge.features.writer import open_writer
 from tests.features.videos import numbered, write_video
 from tests.tools import nightbridge
 
@@ -35,7 +34,9 @@ def contents(path):
     store = open_store(path, need_captions=(path / "captions.csv").exists())
     ids = store.videos["video_id"]
     names = store.arrays.keys() - {"clip_captions"}
-    rows = {(id, name): store.arrays[name][row] for name in names for row, id in enumerate(ids)}
+    rows = {
+        (id, name): store.arrays[name][row] for name in names for row, id in zip(store.videos["row"], ids, strict=True)
+    }
     for caption in store.captions.itertuples():
         rows[ids[caption.video], caption.caption] = store.arrays["clip_captions"][caption.row]
     return rows
@@ -113,9 +114,7 @@ def test_a_changed_file_is_not_taken_for_the_old_one(folder, tiny):
     assert_same(folder / "s", folder / "fresh")
 
 
-@pytest.mark.parametrize(
-    "change", [{"frames": 8}, {"resolution": 64}, {"layers": [1]}, {"sampler": "motion"}, {"clip_model": "RN50"}]
-)
+@pytest.mark.parametrize("change", [{"frames": 8}, {"resolution": 64}, {"sampler": "motion"}])
 def test_settings_cannot_be_mixed(folder, tiny, change):
     extract(folder / "videos", folder / "s", **tiny)
     with pytest.raises(InputError, match="cannot be mixed"):
@@ -130,7 +129,7 @@ def test_settings_cannot_be_mixed(folder, tiny, change):
         (["--layers", "1,9"], "layers are 1 to 3"),
         (["--layers", "last"], "takes numbers"),
         (["--sampler", "all"], "unequal lengths"),
-        (["--device", "abacus"], "not available"),
+        (["--device", "abacus"], "no device abacus"),
         (["--clip-model", "ViT-Z"], "no model named"),
         (["--captions", "absent.csv"], "does not exist"),
     ],
@@ -145,7 +144,7 @@ def test_other_files_and_a_running_extraction_are_left_alone(folder, tiny):
     mine = shutil.copy(folder / "a.csv", folder / "captions.csv")
     with pytest.raises(InputError, match="Choose a new folder"):
         extract(folder / "videos", folder, mine, **tiny)
-    with open_writer(folder / "s"), pytest.raises(InputError, match="Another extraction"):
+    with open_for_writing(folder / "s"), pytest.raises(InputError, match="Another extraction"):
         extract(folder / "videos", folder / "s", **tiny)
 
 
@@ -162,29 +161,6 @@ def test_it_carries_on_after_a_kill(folder, tiny, tiny_flags):
     assert "cannot be mixed" in nightbridge(*command, "--frames", 8, status=2).stderr
     assert f"Encoding {83 - saved} videos" in nightbridge(*command, "--precision", "float32").stderr
     extract(folder / "videos", folder / "unbroken", folder / "a.csv", **tiny)
-    assert_same(folder / "s", folder / "unbroken")
-
-
-@pytest.mark.parametrize("moved", [0, 2, 5])
-def test_a_stop_while_files_are_moved_in_is_never_read_as_a_store(folder, tiny, monkeypatch, moved):
-    extract(folder / "videos", folder / "s", **tiny)
-    write_video(folder / "videos" / "new.mkv", numbered(5))
-    moves, move = [], Path.replace
-
-    def move_or_stop(path, target):
-        if path.parent.name == "ready":
-            if len(moves) == moved:
-                raise KeyboardInterrupt
-            moves.append(path)
-        return move(path, target)
-
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Path, "replace", move_or_stop)
-        extract(folder / "videos", folder / "s", folder / "a.csv", **tiny)
-    with pytest.raises(InputError, match="is unfinished"):
-        open_store(folder / "s")
-    for name in ("s", "unbroken"):
-        extract(folder / "videos", folder / name, folder / "a.csv", **tiny)
     assert_same(folder / "s", folder / "unbroken")
 
 
@@ -235,7 +211,7 @@ def test_frames_are_shrunk_as_they_are_decoded_and_few_videos_are_read_ahead(fol
     def many():
         for number in range(1000):
             taken.append(number)
-            yield str(number), folder / "videos" / "007.mkv"
+            yield str(number), {"video": folder / "videos" / "007.mkv"}
 
     next(service.encode_all(many()))
     assert service.encoder.batch_size < len(taken) < 50

@@ -1,4 +1,4 @@
-"""What a store is encoded with, as plain data: encoders.json's `clip` and `vjepa2` entries, and `arrays`."""
+"""What a store is encoded with, as plain data: encoders.json's `clip` and `vjepa2` entries, `arrays` and `crops`."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -13,6 +13,8 @@ CLIP = {"model": "ViT-B-32-quickgelu", "pretrained": "openai"}
 VJEPA = "facebook/vjepa2-vitl-fpc64-256"
 CPU_PRESET = {"frames": 16, "resolution": 128}
 LIMITS = {"frames": (2, 512), "resolution": (16, 1024)}
+MAX_CROPS = 64
+_LAYER = re.compile(r"vjepa2_layer(\d{1,3})")
 
 
 def layer_name(layer: int) -> str:
@@ -23,7 +25,7 @@ def layers_of(arrays: Iterable[str]) -> dict[int, str]:
     """The V-JEPA 2 layer behind each array. Arrays that these encoders did not make are refused."""
     layers = {}
     for name in arrays:
-        if match := re.fullmatch(r"vjepa2_layer(\d{1,3})", name):
+        if match := _LAYER.fullmatch(name):
             layers[int(match[1])] = name
         elif name != FRAMES:
             raise InputError(
@@ -46,24 +48,63 @@ def check_video_settings(video: Any) -> None:
         raise InputError(f"The seed must be a whole number from 0 up, not {one_line(seed, 40)}.")
 
 
-def resolve(asked: Mapping[str, Any], stored: Mapping[str, Any] | None, on_cpu: bool) -> dict[str, Any]:
-    """Full settings from the options that are not None. The rest come from the store, or else are the defaults."""
+def is_encoded_here(array: str) -> bool:
+    return array == FRAMES or bool(_LAYER.fullmatch(array))
+
+
+def clip_settings(asked: Mapping[str, Any], otherwise: Mapping[str, Any] = CLIP) -> dict[str, Any]:
+    """The `clip` entry of encoders.json. `otherwise` gives what the options leave open."""
+    model = asked.get("clip_model") or otherwise.get("model", "")
+    if ":" in model:  # a repository or a folder brings its own weights
+        return {"model": model}
+    usual = otherwise if model == otherwise.get("model") else CLIP
+    return {"model": model, "pretrained": asked.get("clip_pretrained") or usual.get("pretrained")}
+
+
+def still_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The same encoders for stills, each of which is two equal frames."""
+    video = {name: settings["vjepa2"][name] for name in ("model", "frames", "resolution")}
+    return {**settings, "vjepa2": video | {"frames": 2, "sampler": "uniform"}, "crops": 0}
+
+
+def default_crops(frames: int) -> int:
+    """As many as add half to the encoders' work. A crop costs two frames, and the ninth is not known to help."""
+    return min(8, frames // 4)
+
+
+def check_options(asked: Mapping[str, Any], stored: Mapping[str, Any] | None) -> None:
+    """What can be refused without loading anything."""
+    given = {name: value for name, value in asked.items() if value is not None}
+    if not 0 <= given.get("crops", 0) <= MAX_CROPS:
+        raise InputError(f"--crops takes a number from 0 to {MAX_CROPS}, not {given['crops']}.")
+    if not stored:
+        check_video_settings({"model": VJEPA, **CPU_PRESET, **given})
+        return
+    check_video_settings(stored.get("vjepa2"))
+    had = {"sampler": "uniform", **stored["vjepa2"]}
+    had |= {"clip_model": stored["clip"].get("model"), "clip_pretrained": stored["clip"].get("pretrained")}
+    if changed := [
+        f"{name} {had[name]}, not {value}" for name, value in given.items() if had.get(name, value) != value
+    ]:
+        raise InputError(
+            f"This store was made with {one_line('; '.join(changed))}. Settings cannot be mixed in one store: "
+            "leave those options out, or choose a new output folder."
+        )
+
+
+def extended(stored: Mapping[str, Any], asked: Mapping[str, Any]) -> dict[str, Any]:
+    """A store's settings with the layers and the number of crops that are asked for."""
+    had = layers_of(filter(is_encoded_here, stored["arrays"]))
+    added = [layer_name(layer) for layer in sorted(set(asked.get("layers") or ()) - had.keys())]
+    crops = stored.get("crops", 0) if asked.get("crops") is None else asked["crops"]
+    return {**stored, "arrays": [*stored["arrays"], *added], "crops": crops}
+
+
+def for_new_store(asked: Mapping[str, Any], on_cpu: bool, photos: bool) -> dict[str, Any]:
+    """Full settings from the options that are not None, and the defaults."""
     from nightbridge.features.encoders.vjepa import check_shape, read_config
 
     given = {name: value for name, value in asked.items() if value is not None}
-    if "layers" in given:
-        given["layers"] = sorted(set(given["layers"]))
-    if stored:
-        check_video_settings(stored.get("vjepa2"))
-        had = {"sampler": "uniform", **stored["vjepa2"], "layers": sorted(layers_of(stored["arrays"]))}
-        had |= {"clip_model": stored["clip"].get("model"), "clip_pretrained": stored["clip"].get("pretrained")}
-        if changed := [f"{k} {had[k]}, not {v}" for k, v in given.items() if had.get(k, v) != v]:
-            raise InputError(
-                f"This store was made with {one_line('; '.join(changed))}. Settings cannot be mixed in one store: "
-                "leave those options out, or choose a new output folder."
-            )
-        return dict(stored)
-
     model = given.get("model", VJEPA)
     config = read_config(model)
     preset = CPU_PRESET if on_cpu else {"frames": config.frames_per_clip, "resolution": config.crop_size}
@@ -72,9 +113,11 @@ def resolve(asked: Mapping[str, Any], stored: Mapping[str, Any] | None, on_cpu: 
     if video["sampler"] == "random":
         video["seed"] = given.get("seed", 0)
     check_video_settings(video)
-    layers = given.get("layers", sorted({max(1, config.num_hidden_layers * sixths // 6) for sixths in (4, 5, 6)}))
+    # 18, 20 and 22 of 24. Layer 20 translates best and gains from these neighbours; the last is far behind.
+    usual = [max(1, round(config.num_hidden_layers * twelfths / 12)) for twelfths in (9, 10, 11)]
+    layers = sorted(set(given.get("layers", usual)))
     check_shape(config, video["frames"], video["resolution"], layers)
-    clip = {"model": given.get("clip_model", CLIP["model"])}
-    if ":" not in clip["model"]:  # a repository or a folder brings its own weights
-        clip["pretrained"] = given.get("clip_pretrained", CLIP["pretrained"])
-    return {"clip": clip, "vjepa2": video, "arrays": [*map(layer_name, layers), FRAMES]}
+    settings = {"clip": clip_settings(given), "vjepa2": video, "arrays": [*map(layer_name, layers), FRAMES]}
+    if photos:
+        return still_settings(settings) | {"crops": given.get("crops", 0)}
+    return settings | {"crops": given.get("crops", default_crops(video["frames"]))}

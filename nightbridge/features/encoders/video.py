@@ -1,7 +1,7 @@
 """Encoding text, frames and video files with a store's settings."""
 
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
@@ -23,6 +23,7 @@ from nightbridge.features.samplers import spaced
 from nightbridge.features.store import FRAMES
 
 TOKENS_PER_BATCH = {"cpu": 1024, "cuda": 32768}
+Shrunk = tuple[np.ndarray, torch.Tensor | None]  # one frame for V-JEPA 2 and, if it reads this one, for CLIP
 
 
 def encode_text(clip_settings: Mapping[str, Any], texts: Sequence[str], device: str = "cpu") -> np.ndarray:
@@ -36,6 +37,10 @@ class Prepared:
 
     crops: list[np.ndarray]  # every frame, for V-JEPA 2
     pixels: list[torch.Tensor]  # the first frame of each pair, for CLIP
+
+    @classmethod
+    def of(cls, frames: Sequence[Shrunk]) -> "Prepared":
+        return cls([small for small, _ in frames], [pixels for _, pixels in frames if pixels is not None])
 
 
 class VideoEncoder:
@@ -91,41 +96,46 @@ class VideoEncoder:
         return np.stack([np.asarray(image.resize(images[0].size)) for image in images])
 
     def prepare(self, video: Video) -> Prepared:
-        return self._gather(video.read(self.sampler.pairs(video, self.video["frames"]), self._shrink))
+        return Prepared.of(video.read(self.sampler.pairs(video, self.video["frames"]), self.shrink))
 
-    def encode(self, batch: Sequence[Prepared]) -> dict[str, np.ndarray]:
+    def prepare_still(self, image: Image.Image) -> Prepared:
+        """A still is a clip of two equal frames."""
+        [(small, pixels)] = self.shrink([image])
+        return Prepared.of([(small, pixels), (small, None)])
+
+    def encode(self, batch: Sequence[Prepared], names: Collection[str] | None = None) -> dict[str, np.ndarray]:
+        """float16 clips x time x width for each of the encoder's arrays, or for these of them."""
+        layers = {layer: name for layer, name in self.layers.items() if names is None or name in names}
         arrays = {}
         try:
-            if self.layers:
+            if layers:
                 tokens = self.vjepa.encode(np.array([clip.crops for clip in batch]))
-                arrays = {name: tokens[layer] for layer, name in self.layers.items()}
-            if self.wants_frames:
+                arrays = {name: tokens[layer] for layer, name in layers.items()}
+            if self.wants_frames and (names is None or FRAMES in names):
                 vectors = self.clip.encode_pixels(torch.stack([image for clip in batch for image in clip.pixels]))
                 arrays[FRAMES] = vectors.reshape(len(batch), -1, vectors.shape[-1])
         except torch.OutOfMemoryError:
             raise InputError("The device ran out of memory. Free it, or lower --frames or --resolution.") from None
         return {name: array.astype(np.float16) for name, array in arrays.items()}
 
-    def seconds_per_video(self) -> float:
-        """An estimate of the encoders' time, without decoding and sampling."""
-        blank = self.clip.preprocess(Image.new("RGB", (32, 32))).expand(4, -1, -1, -1)
-        for _ in range(2):  # the first call also prepares kernels
-            start = time.perf_counter()
-            self.clip.encode_pixels(blank)
-        per_image = (time.perf_counter() - start) / len(blank)
-        return per_image * self.video["frames"] / 2 + (self.vjepa.seconds_per_clip() if self.layers else 0)
+    def seconds_per_step(self) -> float:
+        """An estimate of the encoders' time for one time step, which is two frames, without decoding and sampling."""
+        seconds = self.vjepa.seconds_per_clip() / (self.video["frames"] // 2) if self.layers else 0
+        if self.wants_frames:
+            blank = self.clip.preprocess(Image.new("RGB", (32, 32))).expand(4, -1, -1, -1)
+            for _ in range(2):  # the first call also prepares kernels
+                start = time.perf_counter()
+                self.clip.encode_pixels(blank)
+            seconds += (time.perf_counter() - start) / len(blank)
+        return seconds
+
+    def shrink(self, images: Iterable[Image.Image]) -> Iterator[Shrunk]:
+        for position, image in enumerate(images):
+            wanted = self.wants_frames and position % 2 == 0
+            yield crop(image, self.video["resolution"]), self.clip.preprocess(image) if wanted else None
 
     def _prepare_frames(self, frames: np.ndarray) -> Prepared:
         if frames.dtype != np.uint8 or frames.ndim != 4 or frames.shape[-1] != 3 or not frames.size:
             raise InputError(f"A clip must be uint8 frames x height x width x 3, not {frames.dtype} {frames.shape}.")
         images = (Image.fromarray(frames[index]) for index in spaced(len(frames), self.video["frames"]))
-        return self._gather(list(self._shrink(images)))
-
-    def _shrink(self, images: Iterable[Image.Image]) -> Iterator[tuple[np.ndarray, torch.Tensor | None]]:
-        for position, image in enumerate(images):
-            wanted = self.wants_frames and position % 2 == 0
-            yield crop(image, self.video["resolution"]), self.clip.preprocess(image) if wanted else None
-
-    @staticmethod
-    def _gather(frames: Sequence[tuple[np.ndarray, torch.Tensor | None]]) -> Prepared:
-        return Prepared([small for small, _ in frames], [pixels for _, pixels in frames if pixels is not None])
+        return Prepared.of(list(self.shrink(images)))

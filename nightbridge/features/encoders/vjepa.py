@@ -42,14 +42,15 @@ def crop(image: Image.Image, resolution: int) -> np.ndarray:
 
 
 class Vjepa:
+    """The encoder up to the last of `layers`, for clips of at most `frames` frames."""
+
     def __init__(self, name: str, frames: int, resolution: int, layers: Sequence[int], arithmetic: Precision) -> None:
         config = read_config(name)
         check_shape(config, frames, resolution, layers)
         config.crop_size = resolution  # positions come from this, not from the input
         self.encoder = _load_encoder(name, config)
         self.layers, self.depth, self.arithmetic = sorted(layers), config.num_hidden_layers, arithmetic
-        self.steps = frames // config.tubelet_size
-        self.tokens = self.steps * (resolution // config.patch_size) ** 2
+        self.tokens = frames // 2 * (resolution // config.patch_size) ** 2
         del self.encoder.layer[max(layers) :]
         self.encoder.to(arithmetic.device).eval().requires_grad_(False)
         rotate = _Rotation(self.encoder.layer[0].attention, self.tokens, arithmetic.device)
@@ -61,7 +62,10 @@ class Vjepa:
 
     @torch.inference_mode()
     def encode(self, clips: np.ndarray) -> dict[int, np.ndarray]:
-        """uint8 clips x frames x height x width x 3, to clips x time x width for each layer."""
+        """uint8 clips x frames x height x width x 3, to clips x time x width for each layer.
+
+        Clips may have fewer frames than the model was made for, as stills do.
+        """
         pixels = torch.from_numpy(clips).to(self.arithmetic.device) / 255
         pixels = (pixels - pixels.new_tensor(MEAN)) / pixels.new_tensor(DEVIATION)
         hidden = self.encoder.embeddings(pixels.permute(0, 1, 4, 2, 3)).contiguous()
@@ -72,7 +76,7 @@ class Vjepa:
             if number in self.layers:
                 last = number == self.depth
                 normal = self.encoder.layernorm(hidden) if last else functional.layer_norm(hidden, hidden.shape[-1:])
-                kept[number] = normal.unflatten(1, (self.steps, -1)).mean(2)
+                kept[number] = normal.unflatten(1, (clips.shape[1] // 2, -1)).mean(2)
         return {number: tokens.cpu().numpy() for number, tokens in kept.items()}
 
     @torch.inference_mode()
@@ -131,7 +135,8 @@ class _Rotation:
     def __call__(self, heads: torch.Tensor, _positions: object) -> torch.Tensor:
         wide = heads.float()
         swapped = torch.complex(wide[..., 1::2], wide[..., ::2])  # the fastest way to interleave two tensors
-        return (wide * self.own).addcmul_(torch.view_as_real(swapped).flatten(-2), self.other).to(heads.dtype)
+        own, other = (table[:, :, : heads.shape[2]] for table in (self.own, self.other))  # tokens run in time order
+        return (wide * own).addcmul_(torch.view_as_real(swapped).flatten(-2), other).to(heads.dtype)
 
 
 def _speed_up(linear: torch.nn.Linear, arithmetic: Precision) -> None:

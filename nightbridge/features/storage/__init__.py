@@ -1,0 +1,1 @@
+"""How a store's files are read, kept in step with each other, and changed safely."""
