@@ -13,7 +13,7 @@ from pathlib import Path
 
 import nightbridge
 from nightbridge import awake
-from nightbridge.agent.launch import launch
+from nightbridge.agent.launch import Options, launch
 from nightbridge.db import schema
 from nightbridge.db.record import read_run
 from nightbridge.db.run_folder import RunFolder
@@ -58,22 +58,27 @@ class Simulated:
         self._closed.set()
 
 
-def simulate(store: Path, run: str, executor: Simulated, budget: dict[str, float]) -> None:
-    study = {"features": store, "thresholds": {"t2v_r1": 0.2}, "llm": "none", "confirmation": {"finalists": 0}}
+def simulate(store: Path, run: str, executor: Simulated, budget: dict[str, float | str]) -> None:
+    study = {
+        "features": store,
+        "thresholds": {"t2v_r1": 0.2},
+        "llm": "none",
+        "confirmation": {"finalists": 0},
+        "refit": False,
+    }
     launch(
         RunFolder(run),
         settings_of(study | {"budget": budget}),
         executor,
         awake.now(),
-        from_study_file=True,
-        quiet=True,
+        Options(quiet=True),
     )
 
 
 def busy(store: Path, seconds: float) -> None:
     with tempfile.TemporaryDirectory() as run:
         executor, began = Simulated(64, 10), time.monotonic()
-        simulate(store, run, executor, {"time": seconds})
+        simulate(store, run, executor, {"time": seconds, "until": "spent"})
     worked = sum(max(0, min(end, began + seconds) - start) for start, end in executor.spans)
     print(f"64 workers were busy for {worked / 64 / seconds:.1%} of {seconds:.0f} s, the start included")
 

@@ -5,8 +5,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.metadata import version
 
+from sqlalchemy import func, select
+
 from nightbridge import awake
-from nightbridge.db.schema import launches
+from nightbridge.db.schema import launches, trials
 from nightbridge.db.writer import Writer, now
 
 PACKAGES = ("nightbridge", "torch", "numpy", "optuna", "openai", "sqlalchemy", "transformers", "open_clip_torch")
@@ -37,6 +39,15 @@ class Clock:
         finally:
             self._working += awake.now() - start
 
-    def save(self, **more: object) -> None:
-        seconds = {"seconds": awake.now() - self._began, "coordinator_seconds": self._working}
-        self._writer.change(launches, launches.c.id == self._id, **seconds, **more)
+    def last_convergence(self) -> tuple[int, float]:
+        """The trials and the seconds at which an earlier launch last converged."""
+        seconds = converged_at = 0.0
+        for launch in self._writer.rows(launches):
+            seconds += launch.seconds
+            if launch.stop_reason == "converged":
+                converged_at = seconds
+        return self._writer.fetch(select(func.count()).where(trials.c.clock <= converged_at))[0][0], converged_at
+
+    def save(self, devices: list[str], reason: str | None = None, detail: str | None = None) -> None:
+        row = {"seconds": awake.now() - self._began, "coordinator_seconds": self._working, "devices": devices}
+        self._writer.change(launches, launches.c.id == self._id, **row, stop_reason=reason, stop_detail=detail)

@@ -1,37 +1,44 @@
 """Grouped cross-validation of chosen trials over the training and validation videos."""
 
 import logging
-from collections import Counter, defaultdict, deque
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 import numpy as np
 
-from nightbridge.agent.runner import MAX_CRASHES
+from nightbridge.agent.history import History
+from nightbridge.agent.runner import MAX_CRASHES, deadline
 from nightbridge.db import schema
 from nightbridge.db.rows import Trial
 from nightbridge.db.writer import Writer
 from nightbridge.evaluation.intervals import Tally
+from nightbridge.search_space import cost
+from nightbridge.search_space.space import Space
+from nightbridge.study.settings import Settings
 from nightbridge.workers.messages import Failed, Fold, FoldTally
 
+FIRST_GUESS = 1.2  # a fold's time over its trial's, until some have been timed
 log = logging.getLogger("nightbridge")
 
 
 class CrossValidation:
-    """Each fold is recorded as it ends, so nothing is done twice after an interruption."""
+    """A trial that has every fold enters `history.cross_validated`. Folds are recorded, so none is done twice."""
 
-    def __init__(self, writer: Writer, folds: int) -> None:
-        self._writer, self.folds = writer, folds
+    def __init__(self, writer: Writer, settings: Settings, space: Space, history: History) -> None:
+        self._writer, self._space, self._history = writer, space, history
+        self.folds = settings.confirmation.folds
+        self._timeout = deadline(2 * settings.budget.for_one_trial)
         self._parts: dict[int, dict[int, Tally]] = defaultdict(dict)
         self._crashes: Counter[tuple[int, int]] = Counter()
-        self.waiting: deque[Fold] = deque()
-        self.tallies: dict[int, Tally] = {}  # over all folds, of the trials that have them all
-        self.asked: set[int] = set()  # trials that are done, under way or failed
-        for row in writer.rows(schema.folds, schema.folds.c.folds == folds):
-            self._keep(row.trial, row.fold, row.hits, row.counts)
-        self.asked.update(self.tallies)
+        self._running: Counter[int] = Counter()  # by fold
+        self._just_ended: int | None = None  # the fold whose worker takes the next job
+        self._taken, self._expected = FIRST_GUESS, 1.0  # seconds, over all folds so far
+        self.waiting: list[Fold] = []
+        for row in writer.rows(schema.folds, schema.folds.c.folds == self.folds):
+            self._keep(row.trial, row.fold, FoldTally(row.hits, row.counts, seconds=row.seconds))
+        self.asked = set(history.cross_validated)  # trials that are done, under way or failed
 
     def add(self, trials: Sequence[Trial]) -> None:
-        """Queue what they lack, fold by fold, since a worker keeps the statistics of one fold at a time."""
         new = [trial for trial in trials if trial.number not in self.asked]
         self.asked.update(trial.number for trial in new)
         for fold in range(self.folds):
@@ -40,22 +47,58 @@ class CrossValidation:
                     seed, epochs = trial.seed + 1 + fold, trial.best_epoch or 0
                     self.waiting.append(Fold(trial.number, trial.config, seed, epochs, fold, self.folds))
 
+    def next_job(self) -> tuple[Fold, float] | None:
+        """A job and its deadline. A worker holds one fold's statistics, so it stays with its fold or takes a free one."""
+        if not self.waiting:
+            return None
+        job = min(self.waiting, key=lambda job: (job.fold != self._just_ended, self._running[job.fold]))
+        self.waiting.remove(job)
+        self._running[job.fold] += 1
+        self._just_ended = None
+        return job, self._timeout
+
     def record(self, job: Fold, result: FoldTally | Failed) -> None:
+        self._running[job.fold] -= 1
+        self._just_ended = job.fold
         if isinstance(result, FoldTally):
             row = {"hits": result.hits, "counts": result.counts, "seconds": result.seconds}
             self._writer.add(schema.folds, trial=job.number, folds=job.folds, fold=job.fold, **row)
-            self._keep(job.number, job.fold, result.hits, result.counts)
+            self._keep(job.number, job.fold, result)
             return
         self._crashes[job.number, job.fold] += 1
         if result.lost and self._crashes[job.number, job.fold] < MAX_CRASHES:
             self.waiting.append(job)
         else:
-            log.warning(f"Trial {job.number} is no longer a finalist: in fold {job.fold + 1}, {result.error}.")
-            self.waiting = deque(other for other in self.waiting if other.number != job.number)
+            log.warning(f"Trial {job.number} cannot be cross-validated: in fold {job.fold + 1}, {result.error}.")
+            self.waiting = [other for other in self.waiting if other.number != job.number]
 
-    def _keep(self, number: int, fold: int, hits: list[float], counts: list[float]) -> None:
+    def abandon(self) -> None:
+        """Forget the folds that wait or run. Their trials may be added again."""
+        self.waiting, self.asked = [], set(self._history.cross_validated)
+        self._running.clear()
+
+    def work(self, trial: Trial) -> float:
+        """Of one fit, which ends at the trial's best epoch."""
+        return cost.work(trial.config, self._space.shape, trial.best_epoch)
+
+    def seconds_a_fit(self, trial: Trial) -> float:
+        """An estimate from the trial's own time, corrected by how long this run's folds have really taken."""
+        return self._scaled_seconds(trial) * self._taken / self._expected
+
+    def seconds_left(self, trial: Trial) -> float:
+        """Worker time for the folds that it lacks."""
+        if trial.number in self._history.cross_validated:
+            return 0.0
+        return (self.folds - len(self._parts.get(trial.number, ()))) * self.seconds_a_fit(trial)
+
+    def _scaled_seconds(self, trial: Trial) -> float:
+        return trial.seconds * min(1, self.work(trial) / max(trial.work, 1e-9))
+
+    def _keep(self, number: int, fold: int, result: FoldTally) -> None:
+        self._taken += result.seconds
+        self._expected += self._scaled_seconds(self._history.trials[number])
         parts = self._parts[number]
-        parts[fold] = Tally(np.array(hits), np.array(counts))
+        parts[fold] = Tally(np.array(result.hits), np.array(result.counts))
         if len(parts) == self.folds:
-            self.tallies[number] = Tally.joined([parts[each] for each in range(self.folds)])
+            self._history.cross_validated[number] = Tally.joined([parts[each] for each in range(self.folds)])
             del self._parts[number]

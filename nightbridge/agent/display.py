@@ -26,9 +26,17 @@ def describe(trial: Trial) -> str:
 
 
 class Display:
+    """Tells the user of new leaders, of failures, and now and then of the progress."""
+
     def __init__(self, history: History, budget: Budget, objective: str, live: Live | None) -> None:
         self._history, self._budget, self._objective, self._live = history, budget, objective, live
         self._next_line = time.monotonic() + SECONDS_BETWEEN_LINES
+        self._named: set[str] = set()
+
+    def name_devices(self, devices: list[str]) -> None:
+        for device in sorted(set(devices) - self._named):
+            self._named.add(device)
+            log.info(f"Trials run on {device}.")
 
     def ended(self, trial: Trial) -> None:
         if trial.status == "failed":

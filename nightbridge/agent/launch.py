@@ -8,13 +8,18 @@ import sqlite3
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+from rich.live import Live
 from sqlalchemy.exc import OperationalError
 
 from nightbridge.agent.clock import Clock
 from nightbridge.agent.display import Display, displayed
+from nightbridge.agent.earlier_run import EarlierRun
 from nightbridge.agent.history import History
+from nightbridge.agent.opening import opening_lines
 from nightbridge.agent.proposers.llm import LLMProposer
 from nightbridge.agent.search import Search, Stop
 from nightbridge.agent.space import space_of
@@ -23,10 +28,11 @@ from nightbridge.db.record import Record
 from nightbridge.db.run_folder import RunFolder
 from nightbridge.db.writer import Writer, create_database, write_run
 from nightbridge.errors import InputError
+from nightbridge.search_space.space import Space
 from nightbridge.study.register import refuse_changes, register
 from nightbridge.study.settings import Settings
 from nightbridge.study.splits import open_splits
-from nightbridge.text import duration, one_line
+from nightbridge.text import one_line
 from nightbridge.workers.interface import Executor
 from nightbridge.workers.messages import Load
 from nightbridge.workers.pool import Pool
@@ -34,79 +40,121 @@ from nightbridge.workers.pool import Pool
 RESERVE_BYTES = 1 << 20  # given back when the disk is full, so that the reason for stopping can be written
 OWN_NAMES = ("checkpoints", "queue", "report.html", "reserve", "run.log")
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_TO_GO_ON = {
+    "time": "The budget of time is used up already. To search on, give a larger total with --time.",
+    "trials": "The budget of trials is used up already. To search on, give a larger total with --trials.",
+    "converged": "The search has converged already. To use the rest of its time, pass --until spent.",
+}
 log = logging.getLogger("nightbridge")
 
 
+@dataclass(frozen=True)
+class Options:
+    """How a search was asked for, as far as the study does not say."""
+
+    from_study_file: bool = True  # false when the settings come from the database, which may be a stranger's
+    study_file: Path | None = None
+    earlier_run: Path | None = None
+    quiet: bool = False
+
+
 def launch(
-    folder: RunFolder,
-    settings: Settings,
-    executor: Executor,
-    began: float,
-    *,
-    from_study_file: bool,
-    quiet: bool,
-    study_file: Path | None = None,
+    folder: RunFolder, settings: Settings, executor: Executor, began: float, options: Options
 ) -> tuple[str, str | None]:
     """Search until something stops it, and return the reason and its detail. `began` is on the awake clock."""
-    study = None
-    if not folder.database.exists():
-        if taken := [name for name in OWN_NAMES if (folder.path / name).exists()]:
-            raise InputError(
-                f"{folder.path} is not a run, and its {taken[0]} would be overwritten. Name another --dir."
-            )
-        study = register(settings)
-        folder.path.mkdir(parents=True, exist_ok=True)
+    study = None if folder.database.exists() else _register(folder, settings, options)
     with folder.locked():
-        if is_new := study is not None and not folder.database.exists():
-            create_database(folder, **study or {}, settings=settings.model_dump(mode="json"), reference_scores={})
-        with write_run(folder) as writer, displayed(folder.log, quiet) as live, ExitStack() as stack:
+        folder.stop_request.unlink(missing_ok=True)
+        is_new = study is not None and not folder.database.exists()
+        if study and is_new:
+            create_database(folder, **study, settings=settings.model_dump(mode="json"), reference_scores={})
+        with write_run(folder) as writer, displayed(folder.log, options.quiet) as live:
             if not is_new:
                 refuse_changes(writer.study.registration, settings)
                 open_splits(settings.features, writer.splits(), writer.study.registration)
+            if options.earlier_run:
+                _start_from(options.earlier_run, writer, settings)
             space = space_of(writer, settings)
-            if spent := _spent(writer, settings):
-                _adopt(writer, settings, study_file)
-                log.info(f"The budget of {spent} is used up already. To search on, give a larger total with --{spent}.")
-                return spent, None
-            pool = stack.enter_context(
-                closing(Pool(executor, Load.of(settings.features, writer.splits(), writer.study.registration)))
-            )
-            interruption = stack.enter_context(_signals(pool.wake))
-            clock = Clock(writer, began)
-            stop: tuple[str, str | None] = ("interrupted", None)
-            try:
-                folder.reserve.write_bytes(bytes(RESERVE_BYTES))
+            if reason := _ended_already(writer, settings):
+                _adopt(writer, settings, options)
+                log.info(_TO_GO_ON[reason])
+                return reason, None
+            load = Load.of(settings.features, writer.splits(), writer.study.registration)
+            with closing(Pool(executor, load)) as pool:
+                return _search(writer, settings, space, pool, Clock(writer, began), live, options)
+
+
+def _register(folder: RunFolder, settings: Settings, options: Options) -> dict[str, Any]:
+    if taken := [name for name in OWN_NAMES if (folder.path / name).exists()]:
+        raise InputError(f"{folder.path} is not a run, and its {taken[0]} would be overwritten. Name another --dir.")
+    if options.earlier_run:
+        earlier = EarlierRun.read(options.earlier_run)
+        study = register(settings, earlier.splits)
+        study["facts"]["earlier_run"] = str(earlier.path)
+    else:
+        study = register(settings)
+    folder.path.mkdir(parents=True, exist_ok=True)
+    return study
+
+
+def _start_from(path: Path, writer: Writer, settings: Settings) -> None:
+    """Once only, so that the same command also carries the run on."""
+    if "earlier_run" not in writer.study.facts:
+        raise InputError(f"{writer.folder.path} was not started from another run. Drop --from, or name a new --dir.")
+    if writer.counts() or writer.last(schema.proposals):
+        return
+    earlier = EarlierRun.read(path)
+    with writer.transaction():
+        earlier.hand_on_writing(writer)
+        earlier.hand_on_leaders(writer, space_of(writer, settings))
+
+
+def _search(
+    writer: Writer, settings: Settings, space: Space, pool: Pool, clock: Clock, live: Live | None, options: Options
+) -> tuple[str, str | None]:
+    """Run the loop, and record why it ended."""
+    stop: tuple[str, str | None] = ("interrupted", None)
+    with ExitStack() as stack:
+        interruption = stack.enter_context(_signals(pool.wake))
+        try:
+            writer.folder.reserve.write_bytes(bytes(RESERVE_BYTES))
+            _requeue(writer)
+            history, llm = History(writer.trials(metrics=False), writer.tally), None
+            if settings.llm:
+                llm = LLMProposer(
+                    settings.llm, writer, space, history, pool.wake, from_study_file=options.from_study_file
+                )
+                stack.enter_context(closing(llm)).check()
+            _adopt(writer, settings, options)
+            log.info("\n".join(opening_lines(writer, settings)))
+            display = Display(history, settings.budget, writer.study.objective, live)
+            stop = Search(writer, settings, space, history, pool, clock, llm, display, interruption).run()
+        except Stop as stopped:
+            stop = stopped.args
+        except Exception as error:
+            if not _is_disk_full(error):
+                stop = "error", one_line(error, 500)
+                raise
+            stop = "disk full", one_line(getattr(error, "orig", error))
+        finally:
+            pool.close()
+            writer.folder.reserve.unlink(missing_ok=True)
+            writer.folder.stop_request.unlink(missing_ok=True)
+            with suppress(OperationalError), writer.transaction():
                 _requeue(writer)
-                history, llm = History(writer.trials(metrics=False)), None
-                if settings.llm:
-                    llm = LLMProposer(settings.llm, writer, space, history, pool.wake, from_study_file=from_study_file)
-                    stack.enter_context(closing(llm)).check()
-                _adopt(writer, settings, study_file)
-                log.info(_opening(writer, settings, history))
-                display = Display(history, settings.budget, writer.study.objective, live)
-                stop = Search(writer, settings, space, history, pool, clock, llm, display, interruption).run(), None
-            except Stop as stopped:
-                stop = stopped.args
-            except Exception as error:
-                if not _is_disk_full(error):
-                    stop = "error", one_line(error, 500)
-                    raise
-                stop = "disk full", one_line(getattr(error, "orig", error))
-            finally:
-                pool.close()
-                folder.reserve.unlink(missing_ok=True)
-                with suppress(OperationalError), writer.transaction():
-                    _requeue(writer)
-                    clock.save(stop_reason=stop[0], stop_detail=stop[1])
-                log.debug(f"Stopped: {stop[0]}. {stop[1] or ''}")
+                clock.save(pool.devices, *stop)
+            log.debug(f"Stopped: {stop[0]}. {stop[1] or ''}")
     return stop
 
 
-def _spent(record: Record, settings: Settings) -> str | None:
+def _ended_already(record: Record, settings: Settings) -> str | None:
     """The limit at which the last launch ended in good order, if it still holds. Nothing is then started or charged."""
     last, budget, before = record.last(schema.launches), settings.budget, record.study.settings
     if not last or before["confirmation"] != settings.confirmation.model_dump():
         return None
+    if last.stop_reason == "converged":
+        is_unchanged = before == settings.model_dump(mode="json") and not any(record.folder.queue.glob("*.json"))
+        return "converged" if is_unchanged else None
     if last.stop_reason == "time" and budget.time <= max(before["budget"]["time"], record.elapsed()):
         return "time"
     return "trials" if last.stop_reason == "trials" and record.finished() >= (budget.trials or math.inf) else None
@@ -116,24 +164,11 @@ def _requeue(writer: Writer) -> None:
     writer.change(schema.trials, schema.trials.c.status == "running", status="queued")
 
 
-def _adopt(writer: Writer, settings: Settings, study_file: Path | None) -> None:
+def _adopt(writer: Writer, settings: Settings, options: Options) -> None:
     facts = writer.study.facts | {"store": str(settings.features)}
-    if study_file:
-        facts["study_file"] = str(study_file.resolve())
+    if options.study_file:
+        facts["study_file"] = str(options.study_file.resolve())
     writer.change(schema.study, settings=settings.model_dump(mode="json"), facts=facts)
-
-
-def _opening(record: Record, settings: Settings, history: History) -> str:
-    budget, videos = settings.budget, record.study.facts["videos"]
-    limit = duration(budget.time) + (f" or {budget.trials} trials" if budget.trials else "")
-    return " ".join(
-        [
-            f"Searching in {record.folder.path} for {limit}",
-            f"in all; {history.finished} trials are done." if history.trials else "at most.",
-            f"{videos['train']} videos train, {videos['val']} validate and {videos['test']} are sealed.",
-            *record.study.facts["notes"],
-        ]
-    )
 
 
 def _is_disk_full(error: Exception) -> bool:

@@ -17,10 +17,10 @@ from nightbridge.db.rows import Trial
 from nightbridge.db.writer import Writer
 from nightbridge.evaluation.intervals import Tally
 from nightbridge.search_space import cost
-from nightbridge.search_space.shape import DataShape
+from nightbridge.search_space.space import Space
 from nightbridge.study.settings import Settings
 from nightbridge.workers import messages
-from nightbridge.workers.messages import Failed, Finished, Paused
+from nightbridge.workers.messages import Failed, Finished, Fitted, Paused
 
 MAX_CRASHES = 2  # of the workers that run one trial; the first may be no fault of its own
 log = logging.getLogger("nightbridge")
@@ -34,9 +34,9 @@ def deadline(seconds: float) -> float:
 class Runner:
     """`waiting` holds the trials that are to be sent again: paused, lost with their worker, or interrupted."""
 
-    def __init__(self, writer: Writer, settings: Settings, history: History, clock: Clock) -> None:
+    def __init__(self, writer: Writer, settings: Settings, space: Space, history: History, clock: Clock) -> None:
         self._writer, self._settings, self._history, self._clock = writer, settings, history, clock
-        self._shape = DataShape(**writer.study.facts["shape"])
+        self._shape = space.shape
         self._pruner = Pruner(writer, history.trials)
         self._checkpoints = Checkpoints(writer, settings.checkpoints.count, settings.checkpoints.size)
         self.waiting = deque(trial for trial in history.trials.values() if trial.status == "queued")
@@ -89,6 +89,18 @@ class Runner:
         if had_snapshot or isinstance(result, Paused) or (isinstance(result, Finished) and result.checkpoint):
             self._tidy()
 
+    def record_fit(self, job: messages.Fit, result: Fitted | Failed) -> None:
+        """Keep the winner's refit, or its own weights if training it again gave the very same score."""
+        trial = self._history.trials[job.number]
+        if isinstance(result, Failed):
+            log.warning(
+                f"Trial {trial.number} could not be fitted again: {result.error}. `verdict` will try once more."
+            )
+        elif job.with_validation or result.metrics[self._writer.study.objective] == trial.score:
+            kept, kind = result.checkpoint, "refit" if job.with_validation else "best"
+            self._checkpoints.save(trial, kind, kept.weights, kept.sha256, kept.examples)
+            self._tidy()
+
     def _pause(self, trial: Trial, result: Paused) -> None:
         with self._writer.transaction():
             self._writer.save_trial(trial, msgspec.to_builtins(result.curve))
@@ -135,7 +147,8 @@ class Runner:
         return min(floor, last.score or 0, max(leader.score or 0, finalists[-1].score or 0))
 
     def _tidy(self) -> None:
-        """Keep the leader, the finalists, and whatever was confirmed last or judged."""
+        """Keep the leader, the finalists, the best over the folds, and whatever was confirmed last or judged."""
         finalists = self._history.finalists(max(1, self._settings.confirmation.finalists))
+        finalists += self._history.best_cross_validated()[:1]
         decided = [self._writer.last(schema.confirmations), *self._writer.rows(schema.verdicts)]
         self._checkpoints.tidy({trial.number for trial in finalists} | {row.trial for row in decided if row})

@@ -8,6 +8,7 @@ from nightbridge.agent.history import History
 from nightbridge.agent.proposers.interface import Proposer, Suggestion
 from nightbridge.agent.proposers.llm import LLMProposer
 from nightbridge.agent.proposers.random import RandomProposer
+from nightbridge.agent.proposers.stock_optuna import StockOptuna
 from nightbridge.agent.proposers.tpe import TPEProposer
 from nightbridge.agent.proposers.user import UserQueue
 from nightbridge.db.rows import FINISHED, Trial
@@ -33,12 +34,16 @@ class Scheduler:
             rng = np.random.default_rng([settings.seed, index, len(history.trials)])  # a resumed run draws anew
             if arm == "random":
                 self._samplers[arm] = RandomProposer(space, rng)
+            elif arm == "baseline" and settings.baseline == "optuna":
+                self._samplers[arm] = StockOptuna(space, rng)
             else:
                 self._samplers[arm] = TPEProposer(space, rng, settings.budget.time)
         for trial in history.trials.values():
             self.began(trial)
             if trial.status in FINISHED:
                 self.ended(trial)
+        for number in history.cross_validated:
+            self.cross_validated(history.trials[number])
 
     @property
     def is_exhausted(self) -> bool:
@@ -85,6 +90,17 @@ class Scheduler:
         for proposer in self._learners(trial):
             proposer.ended(trial)
 
+    def cross_validated(self, trial: Trial) -> None:
+        for proposer in self._learners(trial):
+            proposer.cross_validated(trial, self._history.cross_validated[trial.number].value)
+
+    def wind_down(self, is_quiet: bool, llm_had_its_chance: bool) -> bool:
+        """Whether a search that gains nothing may end: nothing is queued, and the LLM has finished thinking."""
+        if self._llm:
+            self._llm.winding_down = is_quiet and llm_had_its_chance
+            is_quiet = is_quiet and (llm_had_its_chance or self._llm.is_spent) and not self._llm.is_busy
+        return is_quiet and not self._user and not self._defaults
+
     def _waits_for_llm(self, arm: str) -> bool:
         """Whether this turn is kept for the LLM: it is worth waiting for, or is owed all the trials that are left."""
         if not self._llm or not self._settings.llm or not (owed := self._llm.owed()):
@@ -105,5 +121,6 @@ class Scheduler:
         return (self._seconds[arm] + mean * (self._begun[arm] - self._ended[arm])) / self._shares[arm]
 
     def _learners(self, trial: Trial) -> list[Proposer]:
-        """Every arm learns from the defaults, and otherwise from its own trials only."""
-        return [each for arm, each in self._samplers.items() if trial.source == "default" or trial.arm == arm]
+        """Every arm learns from the defaults and from an earlier run's leaders, and otherwise from its own trials."""
+        is_shared = trial.source in ("default", "earlier")
+        return [each for arm, each in self._samplers.items() if is_shared or trial.arm == arm]

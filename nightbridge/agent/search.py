@@ -5,27 +5,30 @@ import math
 import time
 from collections.abc import Callable
 
-from nightbridge.agent import final_selection
 from nightbridge.agent.clock import Clock
+from nightbridge.agent.convergence import Convergence
 from nightbridge.agent.cross_validation import CrossValidation
 from nightbridge.agent.display import Display
+from nightbridge.agent.final_selection import FinalSelection
 from nightbridge.agent.history import History
 from nightbridge.agent.proposers.llm import LLMProposer
 from nightbridge.agent.proposers.user import UserQueue
 from nightbridge.agent.runner import Runner, deadline
 from nightbridge.agent.scheduler import Scheduler
+from nightbridge.agent.screening import Screening
 from nightbridge.db import schema
 from nightbridge.db.rows import FINISHED, Trial
 from nightbridge.db.writer import Writer
 from nightbridge.search_space.space import Space
 from nightbridge.study.settings import Settings
 from nightbridge.workers import messages
-from nightbridge.workers.messages import Failed, Finished, FoldTally, Paused, ReferenceScores
+from nightbridge.workers.messages import Failed, Finished, Fitted, FoldTally, Job, Paused, ReferenceScores
 from nightbridge.workers.pool import Answer, Pool
 
 MAX_FAILURES = 12  # in a row, and one more for each worker
 TICK = 0.5  # seconds between looks at the clock and the user's queue
 OVERTIME = 10  # seconds that a trial may run past the search's end before it is left for a resume
+AFTER_STOP = 15  # seconds for the folds, and again for the refit, once the user has asked to stop
 log = logging.getLogger("nightbridge")
 
 
@@ -48,36 +51,43 @@ class Search:
         display: Display,
         interruption: Callable[[], str | None],
     ) -> None:
-        self._writer, self._settings, self._history, self._pool = writer, settings, history, pool
+        self._writer, self._budget, self._history, self._pool = writer, settings.budget, history, pool
         self._clock, self._display, self._interruption = clock, display, interruption
+        self._cross_validation = CrossValidation(writer, settings, space, history)
+        self._screening = Screening(settings, history, self._cross_validation)
+        self._selection = FinalSelection(writer, settings, history, self._cross_validation)
+        self._convergence = Convergence(settings.budget, history, clock.last_convergence())
         self._queue = UserQueue(writer, space)
         self._scheduler = Scheduler(settings, space, history, self._queue, llm)
-        self._runner = Runner(writer, settings, history, clock)
-        self._cross_validation = CrossValidation(writer, settings.confirmation.folds)
-        self._failures, self._next_tick = 0, 0.0
-        self._reserve = final_selection.affordable(history, settings, pool.size)[1]  # seconds kept for it
+        self._runner = Runner(writer, settings, space, history, clock)
+        self._failures, self._reserve, self._next_tick = 0, 0.0, 0.0
         self._needs_references = not writer.study.reference_scores
+        self._is_asked_to_stop = False
 
-    def run(self) -> str:
-        """Search until a limit is reached, select the winner, and return the name of that limit. Raises Stop."""
+    def run(self) -> tuple[str, str | None]:
+        """Search until a limit is reached, select the winner, and return that limit and its detail. Raises Stop."""
+        self._tick()
         while not (reason := self._limit()):
             with self._clock.working():
                 self._send()
             self._receive()
-        give_up = self._clock.elapsed + OVERTIME + 0.02 * self._settings.budget.time
-        while self._pool.busy and self._clock.elapsed < give_up:
-            self._receive()
-        if not self._pool.busy and not self._writer.confirmation():
-            self._select()
-        return reason
+        detail = self._convergence.describe(self._clock.elapsed) if reason == "converged" else None
+        self._end_running_jobs()
+        if self._history.complete:
+            self._select_winner()
+        return reason, detail
 
     def _limit(self) -> str | None:
+        if self._is_asked_to_stop:
+            return "stopped"
         if self._seconds_left() <= 0:
             return "time"
-        if self._pool.busy or self._runner.waiting:
+        if self._pool.busy or self._runner.waiting or self._cross_validation.waiting:
             return None
         if not self._trials_left():
             return "trials"
+        if self._has_converged():
+            return "converged"
         return "exhausted" if self._scheduler.is_exhausted else None
 
     def _send(self) -> None:
@@ -87,7 +97,9 @@ class Search:
         while self._pool.idle:
             if self._needs_references and self._history.trials:
                 self._needs_references = False
-                self._pool.send(messages.References(), deadline(self._settings.budget.time))
+                self._pool.send(messages.References(), deadline(self._budget.time))
+            elif fold := self._cross_validation.next_job():
+                self._pool.send(*fold)
             elif not (trial := self._propose()):
                 return
             elif refusal := self._runner.refusal(trial, self._pool.memory):
@@ -99,7 +111,7 @@ class Search:
         """A trial that is to be carried on, or a new one."""
         if self._runner.waiting:
             return self._runner.waiting.popleft()
-        if not self._trials_left() or not (proposed := self._scheduler.propose()):
+        if not self._trials_left() or self._has_converged() or not (proposed := self._scheduler.propose()):
             return None
         trial = self._runner.create(*proposed)
         self._scheduler.began(trial)
@@ -113,6 +125,7 @@ class Search:
                 self._record(answer)
             if cause := self._interruption():
                 raise Stop("interrupted", cause)
+            self._display.name_devices(self._pool.devices)
             if time.monotonic() >= self._next_tick:
                 self._tick()
 
@@ -122,6 +135,11 @@ class Search:
                 self._record_trial(self._history.trials[job.number], result)
             case messages.Fold() as fold, FoldTally() | Failed() as tally:
                 self._cross_validation.record(fold, tally)
+                if fold.number in self._history.cross_validated:
+                    self._scheduler.cross_validated(self._history.trials[fold.number])
+                    self._convergence.cross_validated(self._history.trials[fold.number])
+            case messages.Fit() as fit, Fitted() | Failed() as fitted:
+                self._runner.record_fit(fit, fitted)
             case messages.References(), ReferenceScores(scores):
                 self._writer.change(schema.study, reference_scores=scores)
             case messages.References(), Failed() as failure:
@@ -132,8 +150,8 @@ class Search:
         self._runner.record(trial, result)
         if trial.status not in FINISHED:
             return
-        self._scheduler.ended(trial)
-        self._display.ended(trial)
+        for listener in (self._scheduler, self._screening, self._convergence, self._display):
+            listener.ended(trial)
         self._failures = self._failures + 1 if trial.status == "failed" else 0
         if self._failures >= MAX_FAILURES + self._pool.size:
             raise Stop("failures", f"{self._failures} trials failed in a row. The last: {trial.error}")
@@ -141,33 +159,51 @@ class Search:
     def _tick(self) -> None:
         self._next_tick = time.monotonic() + TICK
         self._queue.collect()
-        self._clock.save(devices=[loaded.name for loaded in self._pool.loaded.values()])
-        self._reserve = final_selection.affordable(self._history, self._settings, self._pool.size)[1]
+        self._is_asked_to_stop = self._writer.folder.stop_request.exists()
+        self._clock.save(self._pool.devices)
+        self._reserve = self._selection.reserve(self._pool.size)
         self._display.update(self._clock.elapsed, self._pool.busy, self._scheduler.llm_state)
 
-    def _select(self) -> None:
-        give_up = self._clock.elapsed + deadline(self._settings.budget.time)  # a cluster may have lost every node
-        while not self._pool.loaded and self._history.complete > 1 and self._clock.elapsed < give_up:
+    def _end_running_jobs(self) -> None:
+        """Give them a moment. A trial that is still busy then is left for a resume, and holds up nothing."""
+        give_up = self._clock.elapsed + OVERTIME + 0.02 * self._budget.time
+        while self._pool.busy and self._clock.elapsed < (0 if self._is_asked_to_stop else give_up):
             self._receive()
-        folds = self._cross_validation
-        if finalists := final_selection.affordable(self._history, self._settings, self._pool.size)[0]:
-            log.info(f"Confirming {len(finalists)} finalists by cross-validation.")
-            folds.add(finalists)
-            while (folds.waiting or self._pool.busy) and self._clock.elapsed < give_up:
-                while folds.waiting and self._pool.idle:
-                    self._pool.send(folds.waiting.popleft(), deadline(2 * self._settings.budget.for_one_trial))
-                self._receive()
-            final_selection.decide(self._writer, finalists, folds)
-        elif self._history.complete > 1 and self._settings.confirmation.finalists > 1:
-            log.info("The budget is too short to cross-validate the leaders, so the best on validation wins.")
+        self._pool.abandon()
+        self._cross_validation.abandon()
+
+    def _select_winner(self) -> None:
+        most_seconds = AFTER_STOP if self._is_asked_to_stop else math.inf
+        self._selection.begin(self._pool.size, most_seconds)
+        if self._cross_validation.waiting:
+            self._work_off(self._cross_validation.next_job)
+        self._selection.decide()
+        if fits := self._selection.missing_fits(most_seconds):
+            self._work_off(lambda: fits.pop() if fits else None)
+
+    def _work_off(self, next_job: Callable[[], tuple[Job, float] | None]) -> None:
+        """Send and receive until there is no job left."""
+        give_up = self._clock.elapsed + 60 + deadline(self._budget.time)  # a cluster may have lost every node
+        while self._clock.elapsed < give_up:
+            while self._pool.idle and (order := next_job()):
+                self._pool.send(*order)
+            if self._pool.idle and not self._pool.busy:
+                return
+            self._receive()
+            if self._is_asked_to_stop:
+                give_up = min(give_up, self._clock.elapsed + 2 * AFTER_STOP)
 
     def _seconds_left(self) -> float:
-        return self._settings.budget.time - self._reserve - self._clock.elapsed
+        return self._budget.time - self._reserve - self._clock.elapsed
 
     def _trials_left(self) -> bool:
-        return len(self._history.trials) < (self._settings.budget.trials or math.inf)
+        return len(self._history.trials) < (self._budget.trials or math.inf)
 
     def _progress(self) -> float:
-        by_trials = len(self._history.trials) / (self._settings.budget.trials or math.inf)
-        by_time = self._clock.elapsed / (self._settings.budget.time - self._reserve)
+        by_trials = len(self._history.trials) / (self._budget.trials or math.inf)
+        by_time = self._clock.elapsed / (self._budget.time - self._reserve)
         return min(1.0, max(by_trials, by_time))
+
+    def _has_converged(self) -> bool:
+        is_quiet = self._convergence.is_quiet(self._clock.elapsed)
+        return self._scheduler.wind_down(is_quiet, self._convergence.llm_had_its_chance)

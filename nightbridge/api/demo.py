@@ -5,7 +5,7 @@ from pathlib import Path
 
 from nightbridge.agent.history import merit
 from nightbridge.agent.verdict import verdict
-from nightbridge.api.runs import run
+from nightbridge.api.runs import PLANNED_ENDS, run
 from nightbridge.db.record import T, read_run
 from nightbridge.errors import InputError
 from nightbridge.features.progress import say
@@ -37,7 +37,7 @@ def demo(folder: Path | None = None, time: str = "75s") -> None:
     )
     snapshot_download(MODEL, allow_patterns=["*.json", "model.safetensors"], token=False)  # outside the budget
     outcome = run(STUDY, folder, time=time)
-    if outcome.reason not in ("time", "trials", "exhausted"):
+    if outcome.reason not in PLANNED_ENDS:
         raise InputError(f"The demo stopped early ({outcome.reason}). To carry on: {command('resume', folder)}")
     with read_run(folder) as record:
         view = Overview(record)

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from nightbridge.api.runs import Study, read, run
+from nightbridge.api.runs import PLANNED_ENDS, Study, read, run
 from nightbridge.db.record import read_run
 from nightbridge.errors import InputError
 from nightbridge.evaluation.intervals import mean_of_runs
@@ -24,12 +24,14 @@ def race(
     fair = {"llm": settings.llm.model_dump() | allowance | {"blind": True}, "baseline_share": None}
     rows = []
     for seed in range(settings.seed, settings.seed + seeds):
-        keys = settings.model_dump() | fair | {"seed": seed, "confirmation": {"finalists": 0}}
-        outcome = run(keys, Path(dir, f"seed-{seed}"), time=time or settings.budget.time / seeds, **options)
+        keys = settings.model_dump() | fair | {"seed": seed, "confirmation": {"finalists": 0}, "refit": False}
+        outcome = run(
+            keys, Path(dir, f"seed-{seed}"), time=time or settings.budget.time / seeds, until="spent", **options
+        )
         with read_run(outcome.path) as record:
             found = compare(Overview(record))
         bests = {arm: found["arms"].get(arm, {}).get("best_at_equal_seconds") for arm in ("agent", "baseline")}
-        if outcome.reason not in ("time", "trials", "exhausted"):
+        if outcome.reason not in PLANNED_ENDS:
             raise InputError(f"The race stopped in {outcome.path} ({outcome.reason}). The same command carries it on.")
         if None in bests.values():
             raise InputError(f"An arm has no trial of its own in {outcome.path}. Give each run a larger budget.")

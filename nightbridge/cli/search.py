@@ -21,6 +21,9 @@ EXIT = {"interrupted": 130, "failures": 1, "disk full": 1}
 Study = Annotated[Path, Argument(help="A study file.")]
 Time = Annotated[str | None, Option(metavar="8h", help="The total time, over every resume.")]
 Trials = Annotated[int | None, Option(metavar="N", help="The total number of trials, over every resume.")]
+Until = Annotated[
+    str | None, Option(metavar="spent", help="converged: end when nothing improves any more. spent: use all the time.")
+]
 Workers = Annotated[int | None, Option(metavar="N", help="Trials at once. Default: one a core, or three a GPU.")]
 Device = Annotated[str, Option(metavar="NAME", help="auto, cpu, mps, cuda or cuda:N.")]
 Ray = Annotated[str | None, Option(metavar="ADDRESS", help="Run the trials on this Ray cluster.")]
@@ -79,13 +82,28 @@ def run(
     dir: Annotated[Path | None, Option(help="The run folder. Default: runs/ and the study file's name.")] = None,
     time: Time = None,
     trials: Trials = None,
+    until: Until = None,
     workers: Workers = None,
     device: Device = "auto",
     ray: Ray = None,
+    start_from: Annotated[
+        Path | None, Option("--from", metavar="RUN", help="Start from what this earlier run learnt.")
+    ] = None,
 ) -> None:
     """Start a search, or carry it on."""
     folder = dir or Path("runs", study.stem)
-    _close(nightbridge.run(study, folder, time=time, trials=trials, workers=workers, device=device, ray=ray))
+    outcome = nightbridge.run(
+        study,
+        folder,
+        time=time,
+        trials=trials,
+        until=until,
+        workers=workers,
+        device=device,
+        ray=ray,
+        start_from=start_from,
+    )
+    _close(outcome)
 
 
 @app.command()
@@ -93,15 +111,25 @@ def resume(
     run: Run,
     time: Time = None,
     trials: Trials = None,
+    until: Until = None,
     workers: Workers = None,
     device: Device = "auto",
     ray: Ray = None,
     features: Features = None,
 ) -> None:
     """Carry a search on from its database alone."""
-    _close(
-        nightbridge.resume(run, time=time, trials=trials, workers=workers, device=device, ray=ray, features=features)
+    outcome = nightbridge.resume(
+        run, time=time, trials=trials, until=until, workers=workers, device=device, ray=ray, features=features
     )
+    _close(outcome)
+
+
+@app.command()
+def stop(run: Run) -> None:
+    """End a live search cleanly, with a winner. `resume` carries it on."""
+    from nightbridge.api.runs import stop
+
+    print(printable(f"The search in {run} has stopped." if stop(run) else f"No search is running in {run}."))
 
 
 @app.command()
@@ -128,12 +156,13 @@ def verdict(
     format: TextOrJson = "text",
 ) -> None:
     """Open the sealed test split and judge the winner. Exits 0 for PASS, otherwise 1."""
+    from nightbridge.report.page import refresh_report
     from nightbridge.report.verdict import verdict_lines
 
     result = nightbridge.verdict(run, trial=trial, features=features)
     print(json.dumps(result, indent=2) if format == "json" else "\n".join(verdict_lines(result)))
     if (run / "report.html").is_file():
-        nightbridge.write_report(run)
+        refresh_report(run)
     raise typer.Exit(0 if result["verdict"] == "PASS" else 1)
 
 

@@ -40,7 +40,7 @@ class _Slot:
 
 
 class Pool:
-    """Every job that is sent is received once, with its result. Only the coordinator's thread calls it."""
+    """A job that is sent is received once, with its result. Only the coordinator's thread calls it."""
 
     def __init__(self, executor: Executor, load: Load) -> None:
         self._executor, self._load = executor, replace(load, device=executor.device)
@@ -50,7 +50,7 @@ class Pool:
         self._given_up = 0
         self._slowest_load: float | None = None
         self._closed = threading.Event()
-        self.busy = 0
+        self._busy: set[_Slot] = set()  # less those whose jobs were abandoned
         self.loaded: dict[int, Loaded] = {}  # by slot
         self._grow(executor.capacity(None))
 
@@ -63,6 +63,15 @@ class Pool:
         return len(self._idle)
 
     @property
+    def busy(self) -> int:
+        return len(self._busy)
+
+    @property
+    def devices(self) -> list[str]:
+        """Each worker's, as people name it."""
+        return [loaded.name for loaded in self.loaded.values()]
+
+    @property
     def memory(self) -> float:
         """Bytes that one job may take. Workers on one device share it."""
         places = [loaded.place for loaded in self.loaded.values()]
@@ -70,8 +79,9 @@ class Pool:
 
     def send(self, job: Job, timeout: float) -> None:
         """Give a job to an idle worker. After `timeout` seconds it fails, and the worker is replaced."""
-        self._idle.pop().orders.put((job, timeout))
-        self.busy += 1
+        slot = self._idle.pop()
+        self._busy.add(slot)
+        slot.orders.put((job, timeout))
 
     def receive(self, timeout: float) -> Answer | None:
         """Wait until something happens. None if that was not the end of a job. Raises when no worker can start."""
@@ -82,10 +92,11 @@ class Pool:
             return None
         match event:
             case slot, Answer() as answer:
-                self.busy -= 1
                 if not _is_damaged(answer.result):
                     self._idle.append(slot)
-                return answer
+                if slot in self._busy:
+                    self._busy.remove(slot)
+                    return answer
             case slot, Loaded() as loaded:
                 self.loaded[slot.number] = loaded
                 self._idle.append(slot)
@@ -93,6 +104,12 @@ class Pool:
             case slot, Exception() as error:
                 self._give_up(slot, error)
         return None
+
+    def abandon(self) -> None:
+        """End every job that is under way. None of them is received, and their workers are replaced."""
+        while self._busy:
+            if worker := self._busy.pop().worker:
+                worker.close()
 
     def wake(self) -> None:
         """End a `receive`. Safe in any thread and in a signal handler."""

@@ -1,5 +1,8 @@
 """Optuna's TPE over one family's parameters, at a cost that does not grow with the run."""
 
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -8,7 +11,6 @@ from optuna.distributions import BaseDistribution
 from optuna.samplers import TPESampler
 from optuna.trial import TrialState, create_trial
 
-from nightbridge.agent.history import merit
 from nightbridge.db.rows import Trial
 from nightbridge.search_space.distributions import distribution
 from nightbridge.search_space.parameter import Config, Parameter
@@ -20,7 +22,10 @@ TRIALS_PER_EXTRA_SUGGESTION, MOST_AT_ONCE = 30, 24
 
 
 class _Sampler(TPESampler):
-    """Fitting costs as much as a tenth of a quick trial, so one fit serves several suggestions."""
+    """Fitting costs as much as a tenth of a quick trial, so one fit serves several suggestions.
+
+    Optuna has no public way to that, so this overrides a private method, and its version is pinned.
+    """
 
     def __init__(self, count: int, seed: int) -> None:
         super().__init__(
@@ -40,40 +45,53 @@ class _Shared(dict[str, BaseDistribution]):
         return self
 
 
-def _empty_study() -> optuna.Study:
+@contextmanager
+def quiet_optuna() -> Iterator[None]:
     verbosity = optuna.logging.get_verbosity()
-    optuna.logging.set_verbosity(optuna.logging.WARNING)
-    study = optuna.create_study(direction="maximize")
-    optuna.logging.set_verbosity(verbosity)
-    return study
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
+            yield
+    finally:
+        optuna.logging.set_verbosity(verbosity)
+
+
+def _empty_study() -> optuna.Study:
+    with quiet_optuna():
+        return optuna.create_study(direction="maximize")
 
 
 class FamilyTPE:
     """One flat space. Where a parameter did not apply to a trial, a seeded draw stands in, which favours no value."""
 
-    def __init__(self, parameters: list[Parameter], rng: np.random.Generator) -> None:
+    def __init__(self, parameters: list[Parameter], rng: np.random.Generator, score: Callable[[Trial], float]) -> None:
+        self._score = score
         self._parameters = {parameter.name: parameter for parameter in parameters if not parameter.is_fixed}
         self._distributions = _Shared({name: distribution(each) for name, each in self._parameters.items()})
         self._rng, self._told = rng, 0
-        self._trials: list[Trial] = []
+        self.trials: list[Trial] = []
         self._study: optuna.Study | None = None
         self._added = 0
         self._ready: list[dict[str, float]] = []
 
     def tell(self, trial: Trial) -> None:
-        self._trials.append(trial)
+        self.trials.append(trial)
         self._told += 1
-        if len(self._trials) > BEST + LATEST + SLACK:
-            self._trials = sorted(self._trials[:-LATEST], key=merit)[:BEST] + self._trials[-LATEST:]
-            self._study = None
+        if len(self.trials) > BEST + LATEST + SLACK:
+            best = sorted(self.trials[:-LATEST], key=self._score, reverse=True)[:BEST]
+            self.trials, self._study = best + self.trials[-LATEST:], None
+
+    def rescore(self) -> None:
+        """Take in that the scores of earlier trials have changed."""
+        self._study = None
 
     def ask(self) -> Config:
         if self._parameters and not self._ready:
             count = min(MOST_AT_ONCE, 1 + self._told // TRIALS_PER_EXTRA_SUGGESTION)
             sampler = _Sampler(count, int(self._rng.integers(2**32)))
-            failures = sum(trial.status == "failed" for trial in self._trials)
+            failures = sum(trial.status == "failed" for trial in self.trials)
             # TPE takes the best tenth as good, failed or not. Until it knows enough, it draws from its prior.
-            knows_enough = len(self._trials) >= STARTUP and failures < 0.85 * len(self._trials)
+            knows_enough = len(self.trials) >= STARTUP and failures < 0.85 * len(self.trials)
             study = self._current() if knows_enough else _empty_study()
             study.ask()  # only this makes a study show its sampler the trials that were added since the last time
             sampler.sample_relative(study, create_trial(state=TrialState.RUNNING), self._distributions)
@@ -86,14 +104,14 @@ class FamilyTPE:
     def _current(self) -> optuna.Study:
         if self._study is None:
             self._study, self._added = _empty_study(), 0
-        for trial in self._trials[self._added :]:
+        for trial in self.trials[self._added :]:
             rng, config = np.random.default_rng(trial.number), trial.config
             values = {name: config[name] if name in config else p.draw(rng) for name, p in self._parameters.items()}
             failed = {"failed": 1.0} if trial.status == "failed" else None  # TPE ignores trials marked as failed
             self._study.add_trial(
                 create_trial(
-                    params=values, distributions=self._distributions, value=trial.score or 0, constraints=failed
+                    params=values, distributions=self._distributions, value=self._score(trial), constraints=failed
                 )
             )
-        self._added = len(self._trials)
+        self._added = len(self.trials)
         return self._study

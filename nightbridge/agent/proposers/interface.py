@@ -18,7 +18,7 @@ class Suggestion:
 
 
 class Proposer(Protocol):
-    """No method waits. One that learns nothing from trials inherits `began` and `ended`."""
+    """No method waits. One that learns nothing from trials inherits all but `ask`."""
 
     def ask(self, seen: Collection[str]) -> Suggestion | None:
         """A valid configuration whose key is not in `seen`, or None if it has none now."""
@@ -28,3 +28,6 @@ class Proposer(Protocol):
 
     def ended(self, trial: Trial) -> None:
         """A trial of its arm is complete, pruned or failed."""
+
+    def cross_validated(self, trial: Trial, score: float) -> None:
+        """A complete trial of its arm has this score over all folds."""

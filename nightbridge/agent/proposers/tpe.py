@@ -1,4 +1,4 @@
-"""Who suggests an arm's next configuration when the LLM does not: a cost-aware TPE, or chance as a control."""
+"""The tuned sampler: one Optuna TPE for each family, which take turns by cost and borrow values from the leader."""
 
 import math
 from collections.abc import Collection
@@ -7,14 +7,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from nightbridge.agent.proposers.family_tpe import FamilyTPE
-from nightbridge.agent.proposers.interface import Suggestion
+from nightbridge.agent.proposers.interface import Proposer, Suggestion
+from nightbridge.agent.proposers.near_copies import NearCopies
 from nightbridge.agent.proposers.random import RandomProposer
 from nightbridge.db.rows import Trial
 from nightbridge.search_space import cost
 from nightbridge.search_space.parameter import Config
 from nightbridge.search_space.space import Space, key_of
 
-TPE_TRIES = 12  # to find a configuration that is new
+TPE_TRIES = 12  # to find a configuration that is new; in the first half of them a near copy does not count as new
 YOUNG = 6  # trials, during which a family takes the cheapest of a few suggestions, with the leader's settings
 KEEPING = 0.6  # the share of its best trial's values that a young family keeps, since TPE still draws at random
 BORROWING = 0.6  # how often a trailing family takes the leader's settings after that
@@ -26,6 +27,7 @@ STALE_AFTER = 60  # trials without a new best, after which a family's weight has
 class _Family:
     name: str
     tpe: FamilyTPE
+    near_copies: NearCopies
     best: Trial | None = None
     score: float = -1.0  # its best trial's worth
     trials: int = 0
@@ -34,44 +36,36 @@ class _Family:
     clock: float = 0.0  # work done, divided by the weight that the family had at the time
 
 
-def _worth(trial: Trial) -> float:
-    """A network that starts from ridge equals it at least, and by luck passes it a little. That earns it no lead."""
-    return (trial.score or 0) - PRICE_OF_DOUBLING * math.log2(max(trial.work, 1e-3))
-
-
-class TPEProposer:
+class TPEProposer(Proposer):
     """Families take turns by work, not by trials, so cheap ones run first and often. Leading ones get more."""
 
     def __init__(self, space: Space, rng: np.random.Generator, most_work: float) -> None:
         self._space, self._rng, self._most_work = space, rng, most_work
-        self._families = {name: _Family(name, FamilyTPE(space.of_family(name), rng)) for name in space.families}
+        self._over_folds: dict[int, float] = {}  # the cross-validated scores of this arm's trials
+        self._offset = 0.0  # by how much validation is above those, on average
+        self._families = {name: self._new_family(name) for name in space.families}
         self._shared = {parameter.name for parameter in space.of_family("ridge")}
         self._random = RandomProposer(space, rng)
 
     def ask(self, seen: Collection[str]) -> Suggestion | None:
         for family in sorted(self._families.values(), key=lambda family: family.clock):
             for attempt in range(TPE_TRIES):
-                configs = [self._suggest(family, attempt < 2) for _ in range(3 if family.trials < YOUNG else 1)]
-                if new := [config for config in configs if key_of(config) not in seen]:
-                    return Suggestion(min(new, key=lambda config: cost.work(config, self._space.shape)), "optuna")
+                drawn = [self._suggest(family, attempt < 2) for _ in range(3 if family.trials < YOUNG else 1)]
+                new = [each for each in drawn if key_of(each.config) not in seen]
+                if attempt < TPE_TRIES // 2:
+                    new = [each for each in new if each.config not in family.near_copies]
+                if new:
+                    return min(new, key=lambda each: cost.work(each.config, self._space.shape))
             if found := self._random.ask(seen, family=family.name):
                 return found
             del self._families[family.name]
         return None
 
-    def _suggest(self, family: _Family, may_borrow: bool) -> Config:
-        values = family.tpe.ask() | {"family": family.name}
-        if may_borrow and family.best and family.trials < YOUNG:
-            values |= {name: value for name, value in family.best.config.items() if self._rng.random() < KEEPING}
-        leader = max(self._families.values(), key=lambda other: other.score)
-        wants = may_borrow and (family.trials < YOUNG or self._rng.random() < BORROWING)
-        if wants and leader.best and leader is not family:
-            values |= {name: value for name, value in leader.best.config.items() if name in self._shared}
-        return self._space.resolve(values)
-
     def began(self, trial: Trial) -> None:
         if family := self._families.get(trial.config["family"]):
             family.clock += self._charge(family, cost.work(trial.config, self._space.shape))
+            if self._space.holds(trial.config):
+                family.near_copies.add(trial.config)
 
     def ended(self, trial: Trial) -> None:
         family = self._families.get(trial.config["family"])
@@ -86,8 +80,45 @@ class TPEProposer:
             family.clock += self._charge(family, planned * 2 ** min(family.failures, 20))
         else:
             family.clock -= self._charge(family, planned) - self._charge(family, trial.work)
-        if trial.status == "complete" and _worth(trial) > family.score:
-            family.best, family.score, family.stale = trial, _worth(trial), 0
+        if trial.status == "complete" and self._worth(trial) > family.score:
+            family.best, family.score, family.stale = trial, self._worth(trial), 0
+
+    def cross_validated(self, trial: Trial, score: float) -> None:
+        self._over_folds[trial.number] = score
+        self._offset += ((trial.score or 0) - score - self._offset) / len(self._over_folds)
+        for family in self._families.values():
+            if family.best and any(each.number in self._over_folds for each in family.tpe.trials):
+                family.tpe.rescore()
+                complete = [each for each in family.tpe.trials if each.status == "complete"]
+                family.best = max([family.best, *complete], key=self._worth)
+                family.score = self._worth(family.best)
+
+    def _new_family(self, name: str) -> _Family:
+        parameters = self._space.of_family(name)
+        return _Family(name, FamilyTPE(parameters, self._rng, self._score), NearCopies(parameters))
+
+    def _suggest(self, family: _Family, may_borrow: bool) -> Suggestion:
+        """TPE's values. If any is replaced by a leading trial's, the source is `borrowed` and not `optuna`."""
+        own = family.tpe.ask() | {"family": family.name}
+        taken: Config = {}
+        if may_borrow and family.best and family.trials < YOUNG:
+            taken |= {name: value for name, value in family.best.config.items() if self._rng.random() < KEEPING}
+        leader = max(self._families.values(), key=lambda other: other.score)
+        wants = may_borrow and (family.trials < YOUNG or self._rng.random() < BORROWING)
+        if wants and leader.best and leader is not family:
+            taken |= {name: value for name, value in leader.best.config.items() if name in self._shared}
+        config = self._space.resolve(own | taken)
+        return Suggestion(config, "borrowed" if taken and config != self._space.resolve(own) else "optuna")
+
+    def _score(self, trial: Trial) -> float:
+        """Over the folds where that is known, shifted to compare with validation, whose pool is of another size."""
+        if trial.number in self._over_folds:
+            return self._over_folds[trial.number] + self._offset
+        return trial.score or 0
+
+    def _worth(self, trial: Trial) -> float:
+        """A network that starts from ridge equals it at least, and by luck passes it a little. That earns no lead."""
+        return self._score(trial) - PRICE_OF_DOUBLING * math.log2(max(trial.work, 1e-3))
 
     def _charge(self, family: _Family, work: float) -> float:
         place = 1 + sum(other.score > family.score for other in self._families.values())

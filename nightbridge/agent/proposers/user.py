@@ -42,12 +42,15 @@ def queue(run: Path | str, values: Mapping[str, object], *, note: str = "", like
 
 
 class UserQueue(Proposer):
-    """What `queue` has left in the run folder, first come first served."""
+    """What `queue` has left in the run folder, and the leaders of an earlier run, first come first served."""
 
     def __init__(self, writer: Writer, space: Space) -> None:
         self._writer, self._space = writer, space
-        rows = writer.rows(proposals, proposals.c.source == "user", proposals.c.status == "waiting")
-        self._waiting = deque(Suggestion(row.config, "user", row.id) for row in rows)
+        rows = writer.rows(proposals, proposals.c.source.in_(["user", "earlier"]), proposals.c.status == "waiting")
+        self._waiting = deque(Suggestion(row.config, row.source, row.id) for row in rows)
+
+    def __len__(self) -> int:
+        return len(self._waiting)
 
     def collect(self) -> None:
         folder = self._writer.folder.queue
