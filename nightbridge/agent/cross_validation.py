@@ -48,7 +48,7 @@ class CrossValidation:
                     self.waiting.append(Fold(trial.number, trial.config, seed, epochs, fold, self.folds))
 
     def next_job(self) -> tuple[Fold, float] | None:
-        """A job and its deadline. A worker holds one fold's statistics, so it stays with its fold or takes a free one."""
+        """A job and its deadline. A worker holds one fold's statistics, so it keeps its fold or takes a free one."""
         if not self.waiting:
             return None
         job = min(self.waiting, key=lambda job: (job.fold != self._just_ended, self._running[job.fold]))

@@ -26,6 +26,7 @@ from nightbridge.agent.space import space_of
 from nightbridge.db import schema
 from nightbridge.db.record import Record
 from nightbridge.db.run_folder import RunFolder
+from nightbridge.db.seal import seal
 from nightbridge.db.writer import Writer, create_database, write_run
 from nightbridge.errors import InputError
 from nightbridge.search_space.space import Space
@@ -126,7 +127,8 @@ def _search(
                 )
                 stack.enter_context(closing(llm)).check()
             _adopt(writer, settings, options)
-            log.info("\n".join(opening_lines(writer, settings)))
+            for line in opening_lines(writer, settings, seal(writer, settings.features)):
+                log.info(line)
             display = Display(history, settings.budget, writer.study.objective, live)
             stop = Search(writer, settings, space, history, pool, clock, llm, display, interruption).run()
         except Stop as stopped:

@@ -95,8 +95,7 @@ def simulate(rng, configurations=200, finalists=8):
     return leaders[0] == truth.argmax(), winner == truth.argmax(), found["low"] <= truth[winner] <= found["high"]
 
 
-def test_confirmation_finds_the_truly_best_more_often_and_intervals_cover(monkeypatch):
-    monkeypatch.setattr("nightbridge.evaluation.intervals.RESAMPLES", 400)
+def test_confirmation_finds_the_truly_best_more_often_and_intervals_cover():
     rng = np.random.default_rng(0)
     top, confirmed, covered = np.mean([simulate(rng) for _ in range(200)], 0)
     print(f"truly best: top trial {top:.0%}, confirmed {confirmed:.0%}; covered {covered:.1%}")

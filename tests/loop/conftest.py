@@ -1,0 +1,13 @@
+import pytest
+
+from tests.tools import make_store
+
+
+@pytest.fixture(scope="session")
+def store(tmp_path_factory):
+    return make_store(tmp_path_factory.mktemp("loop") / "store")
+
+
+@pytest.fixture
+def run(tmp_path):
+    return tmp_path / "run"
