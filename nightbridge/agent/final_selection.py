@@ -27,7 +27,7 @@ def rank(tallies: Mapping[int, Tally], count: int | None = None) -> list[dict[st
     rows = []
     for trial in order:
         gap = difference(tallies[order[0]], tallies[trial])
-        rows.append({"trial": trial, **interval(tallies[trial]), "behind": gap, "tied": gap["low"] <= 0})
+        rows.append({"trial": trial, **interval(tallies[trial]), "behind": gap, "tied": bool(gap["low"] <= 0)})
     return rows
 
 

@@ -30,9 +30,10 @@ from nightbridge.db.seal import seal
 from nightbridge.db.writer import Writer, create_database, write_run
 from nightbridge.errors import InputError
 from nightbridge.search_space.space import Space
+from nightbridge.study.extras import open_extras
 from nightbridge.study.register import refuse_changes, register
 from nightbridge.study.settings import Settings
-from nightbridge.study.splits import open_splits
+from nightbridge.study.splits import open_splits, videos_gained
 from nightbridge.text import one_line
 from nightbridge.workers.interface import Executor
 from nightbridge.workers.messages import Load
@@ -71,8 +72,7 @@ def launch(
             create_database(folder, **study, settings=settings.model_dump(mode="json"), reference_scores={})
         with write_run(folder) as writer, displayed(folder.log, options.quiet) as live:
             if not is_new:
-                refuse_changes(writer.study.registration, settings)
-                open_splits(settings.features, writer.splits(), writer.study.registration)
+                _check_against_registration(writer, settings)
             if options.earlier_run:
                 _start_from(options.earlier_run, writer, settings)
             space = space_of(writer, settings)
@@ -96,6 +96,16 @@ def _register(folder: RunFolder, settings: Settings, options: Options) -> dict[s
         study = register(settings)
     folder.path.mkdir(parents=True, exist_ok=True)
     return study
+
+
+def _check_against_registration(record: Record, settings: Settings) -> None:
+    registration, splits = record.study.registration, record.splits()
+    refuse_changes(registration, settings)
+    open_splits(settings.features, splits, registration)
+    open_extras(settings.features, registration)
+    if gained := videos_gained(settings.features, splits, registration):
+        videos = "1 video" if gained == 1 else f"{gained} videos"
+        log.info(f"The store has gained {videos}, which this run does not use. A new run does: see `run --from`.")
 
 
 def _start_from(path: Path, writer: Writer, settings: Settings) -> None:

@@ -113,7 +113,7 @@ def test_other_folds_confirm_anew_and_delete_nothing(store, run):
     for folds in (5, 3):
         simulate(store, run, budget={"trials": 10}, confirmation={"folds": folds})
     assert sql(run, "select folds from confirmations") == [(5,), (3,)]
-    assert sql(run, "select folds, count(*) from folds group by folds") == [(3, 6), (5, 10)]
+    assert sql(run, "select folds, count(*) from folds group by folds") == [(3, 9), (5, 10)]
 
 
 def test_stock_optuna_borrows_nothing_and_learns_again_after_a_resume(store, run):

@@ -22,7 +22,7 @@ def test_a_search_tries_every_family_once_by_default_and_repeats_nothing(origina
     assert len({json.dumps(trial["config"]) for trial in trials}) == len(trials) == 40
     assert {trial["config"]["family"] for trial in trials if trial["source"] == "default"} == set(FAMILIES)
     labels = {(trial["arm"], trial["source"]) for trial in trials}
-    assert labels == {("baseline", "default"), ("baseline", "optuna"), ("random", "random")}
+    assert labels == {("baseline", "default"), ("baseline", "optuna"), ("baseline", "borrowed"), ("random", "random")}
     assert {"v2t_r1", "v2mix_r10", "cosine_constant", "t2v_median_rank", "hubness"} <= set(trials[0]["metrics"])
     assert sql(folder / "run", "select count(distinct trial) from curves") == [(40,)]
     assert "New best" in output.stderr
@@ -37,11 +37,13 @@ def test_the_winner_is_chosen_by_cross_validation_and_keeps_its_checkpoint(origi
     assert winner == max(finalists, key=lambda row: row["value"])["trial"] == api.status(run)["best"]["trial"]
     folds = sql(run, "select counts from folds where trial = ?", winner)
     assert (len(folds), sum(sum(json.loads(counts)) for (counts,) in folds)) == (5, 3 * 120)
-    kept = dict(sql(run, "select trial, path from checkpoints"))
+    kept = dict(sql(run, "select trial, path from checkpoints where kind = 'best'"))
     assert set(kept) == {
         row["trial"] for row in finalists
     }  # more than the limit of 3, since finalists are never dropped
-    assert {f"checkpoints/{path.name}" for path in (run / "checkpoints").iterdir()} == set(kept.values())
+    [(refitted, refit)] = sql(run, "select trial, path from checkpoints where kind = 'refit'")
+    assert refitted == winner
+    assert {f"checkpoints/{path.name}" for path in (run / "checkpoints").iterdir()} == {*kept.values(), refit}
 
 
 def test_a_moved_run_resumes_on_a_store_that_moved_and_grew(finished):
@@ -55,6 +57,7 @@ def test_a_moved_run_resumes_on_a_store_that_moved_and_grew(finished):
         (store / name).write_text("\n".join([header, row, *rows]))
     api.queue(finished / "run", {"penalty": 500}, note="A hunch.", like=0)
     outcome = api.resume(finished / "run", trials=43, features=store, workers=1, quiet=True)
+    assert "has gained 1 video, which this run does not use" in (outcome.path / "run.log").read_text()
     after = trials_of(outcome)
     assert (outcome.reason, len(after)) == ("trials", 43)
     assert [trial["metrics"] for trial in after[:40]] == [trial["metrics"] for trial in before]

@@ -134,7 +134,7 @@ def test_on_a_network_file_system_there_is_no_wal_and_a_reader_only_delays(store
 
 
 def test_checkpoints_stay_under_their_size_limit_but_the_leader_stays(store, tmp_path):
-    keys = {"space": SPACE, "checkpoints": {"size": "1kB"}, "confirmation": {"finalists": 0}}
+    keys = {"space": SPACE, "checkpoints": {"size": "1kB"}, "confirmation": {"finalists": 0}, "refit": False}
     run = api.run(write_study(tmp_path / "study.yaml", store, **keys), tmp_path / "run", trials=20, workers=1)
     [(trial, path)] = sql(run, "select trial, path from checkpoints")
     assert trial == max(finished(run), key=lambda row: row[2])[0]
