@@ -83,7 +83,7 @@ class Clock:
     def _jumps(self, stamps: np.ndarray, usual: float) -> list[int]:
         latest = np.maximum.accumulate(stamps)
         long_gaps = np.flatnonzero(np.diff(latest) > max(JUMP_SECONDS, 10 * usual))
-        return [gap + 1 for gap in long_gaps if not self._plays(latest[gap], latest[gap + 1])]
+        return [int(gap) + 1 for gap in long_gaps if not self._plays(latest[gap], latest[gap + 1])]
 
     def _plays(self, start: float, end: float) -> bool:
         """Whether sound or repeats of a frame fill the middle of this time, which then really passes."""

@@ -145,13 +145,13 @@ def decoded_wrongly(path: Path, version: int) -> bool:
             frame = next(_frames(container, stream, video.clock), None)
             if frame is None:
                 return False
-            display = _display(frame, stream)
+            display, first = _display(frame, stream), (frame.pts or 0) * float(stream.time_base)
     except BrokenVideo:
         return False
     only_turned = Display(hdr=False, width=frame.width, mirrored=False, degrees=frame.rotation % 360)
     if display != only_turned or display.degrees % 90:
         return True
-    return bool(video.clock.shifts or video.clock.repeats or video.times[0])
+    return bool(video.clock.shifts or video.clock.repeats) or video.clock.origin(first) < first
 
 
 def _check_stream(stream: Any) -> None:

@@ -42,7 +42,7 @@ class Display:
             stretch = 1
         mirrored, degrees = False, 0
         # `frame.side_data` would form a cycle, and keep the frame's pixels until the next collection.
-        if matrix := SideDataContainer(frame).get("DISPLAYMATRIX"):
+        if matrix := SideDataContainer(frame).get("DISPLAYMATRIX"):  # type: ignore[call-arg]
             a, b, _, c, d = struct.unpack_from("5i", bytes(matrix))  # (x, y) goes to (ax + cy, bx + dy)
             mirrored = a * d < b * c
             degrees = round(math.degrees(math.atan2(b, -a) if mirrored else math.atan2(-b, a))) % 360

@@ -165,7 +165,7 @@ def test_no_key_or_open_file_is_inherited(sandbox):
         "open(f'/proc/{pid}/mem').close()",
         "os.readlink(f'/proc/{pid}/cwd')",
         "os.kill(pid, signal.SIGTERM)",
-        "os.close(os.pidfd_open(pid))",
+        "if ctypes.CDLL(None).syscall(434, pid, 0) < 0: raise PermissionError",  # pidfd_open
         "os.setpriority(os.PRIO_PROCESS, pid, 19)",
         "os.sched_setaffinity(pid, os.sched_getaffinity(0))",
         "resource.prlimit(pid, resource.RLIMIT_CORE, (0, 0))",
@@ -190,7 +190,7 @@ def test_other_processes_cannot_be_read_or_disturbed(sandbox, code):
         "subprocess.run([sys.executable, '-S', '-c', ''])",
         "os.waitpid(os.posix_spawn(sys.executable, ['python', '-S', '-c', ''], os.environ), 0)",
         "os.waitpid(os.fork() or os._exit(0), 0)",
-        "os.close(os.memfd_create('hidden memory'))",
+        "if ctypes.CDLL(None).memfd_create(b'hidden memory', 1) < 0: raise PermissionError",
         "socket.socketpair()",
         "resource.setrlimit(resource.RLIMIT_DATA, resource.getrlimit(resource.RLIMIT_DATA))",
         "if ctypes.CDLL(None).prctl(1, 0): raise PermissionError",  # outliving its parent
