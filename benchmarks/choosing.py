@@ -53,7 +53,10 @@ def main() -> None:
             with variant():
                 scores[name] = np.array([true_score_of_winner(store, n, options.fits) for n in range(options.seeds)])
             gap = mean_of_runs(list(scores[name] - scores["as shipped"]))
-            print(f"{name}: {scores[name].mean():.2f}, {gap['value']:+.2f} ({gap['low']:+.2f} to {gap['high']:+.2f})")
+            print(
+                f"{name}: {scores[name].mean():.2f}, {gap['value']:+.2f} ({gap['low']:+.2f} to {gap['high']:+.2f})",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import threading
 import zlib
+from functools import cache
 
 import numpy as np
 
@@ -15,6 +16,16 @@ from nightbridge.workers import messages
 VIDEOS, VALIDATION, CAPTIONS, TRAITS = 640, 160, 20, 64
 
 
+def _rng(*names):
+    return np.random.default_rng(zlib.crc32(repr(names).encode()))
+
+
+@cache
+def _drawn(*names):
+    """A place in 0..1, and a direction among the traits, that belong to these names."""
+    return _rng(*names).random(), _rng(*names, "traits").normal(0, 0.7, TRAITS)
+
+
 class World:
     """Each parameter has a best value. Each video suits some configurations, and similar ones alike.
 
@@ -25,24 +36,21 @@ class World:
         self._seed = seed
         self._suits = np.random.default_rng(seed).normal(0, 0.06 / np.sqrt(TRAITS / 2), (VIDEOS, TRAITS))
 
-    def _rng(self, *names):
-        return np.random.default_rng([self._seed, zlib.crc32(repr(names).encode())])
-
     def _places(self, config):
         """Each value as a number in about 0..1."""
         for name, value in config.items():
             if isinstance(value, str | bool):
-                yield name, self._rng(name, value).random()
+                yield name, _drawn(self._seed, name, value)[0]
             else:
                 yield name, value if 0 <= value <= 1 else abs(np.log10(abs(value))) / 3
 
     def truth(self, config):
-        return 0.62 - sum(0.03 * (place - self._rng(name).random()) ** 2 for name, place in self._places(config))
+        return 0.62 - sum(0.03 * (place - _drawn(self._seed, name)[0]) ** 2 for name, place in self._places(config))
 
     def hits(self, config, videos):
-        angles = sum(place * self._rng(name, "traits").normal(0, 0.7, TRAITS) for name, place in self._places(config))
+        angles = sum(place * _drawn(self._seed, name)[1] for name, place in self._places(config))
         luck = self._suits[videos] @ np.cos(angles + np.arange(TRAITS))
-        jitter = self._rng(config, videos.start).normal(0, 0.015, len(luck))
+        jitter = _rng(self._seed, config, videos.start).normal(0, 0.015, len(luck))
         return CAPTIONS * (self.truth(config) + luck + jitter)
 
     def answer(self, job):
