@@ -164,6 +164,8 @@ def _ended_already(record: Record, settings: Settings) -> str | None:
     last, budget, before = record.last(schema.launches), settings.budget, record.study.settings
     if not last or before["confirmation"] != settings.confirmation.model_dump():
         return None
+    if "queued" in record.counts() and settings.confirmation.finalists > 1 and not record.confirmation():
+        return None  # the winner is still to be selected
     if last.stop_reason == "converged":
         is_unchanged = before == settings.model_dump(mode="json") and not any(record.folder.queue.glob("*.json"))
         return "converged" if is_unchanged else None

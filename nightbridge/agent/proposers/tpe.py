@@ -86,9 +86,10 @@ class TPEProposer(Proposer):
     def cross_validated(self, trial: Trial, score: float) -> None:
         self._over_folds[trial.number] = score
         self._offset += ((trial.score or 0) - score - self._offset) / len(self._over_folds)
+        if own := self._families.get(trial.config["family"]):
+            own.tpe.rescore()
         for family in self._families.values():
             if family.best and any(each.number in self._over_folds for each in family.tpe.trials):
-                family.tpe.rescore()
                 complete = [each for each in family.tpe.trials if each.status == "complete"]
                 family.best = max([family.best, *complete], key=self._worth)
                 family.score = self._worth(family.best)
