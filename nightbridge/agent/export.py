@@ -1,19 +1,23 @@
 """Writing a trial as a model folder. It needs no lock, so it works during a search, and opens no test video."""
 
+from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
 
-import safetensors.numpy
+import safetensors
 
-from nightbridge.agent.winner import Weights, weights_of
+from nightbridge.agent.winner import Weights, final_weights
 from nightbridge.db.record import Record, read_run
 from nightbridge.db.rows import Trial
 from nightbridge.db.seal import openings
 from nightbridge.errors import InputError
+from nightbridge.features.progress import say
+from nightbridge.features.samplers import NEEDS_CLIP
+from nightbridge.features.store import FRAMES
 from nightbridge.files import inside, write_atomically
 from nightbridge.model import layout as files
 from nightbridge.model.card import write_card
-from nightbridge.trials.translator import arrays_read
+from nightbridge.search_space.shape import arrays_of
 
 
 def export(
@@ -23,29 +27,31 @@ def export(
     trial: int | None = None,
     features: Path | str | None = None,
     replace: bool = False,
+    include_features: bool | Callable[[str], bool] = False,
 ) -> Path:
-    """Write the winner, or `trial`. `features` names a store that has moved, if the checkpoint must be trained again.
+    """Write the winner, or `trial`. `features` names a store that has moved, if weights must be trained again.
 
     Exporting the same weights again brings the card up to date. Another model is overwritten only with `replace`.
+    Weights that hold training videos' features need `include_features`: True, or a function that is asked.
     """
     output = Path(output)
     held = _weights_in(output)
     with read_run(run) as record:
         chosen = record.chosen(trial)
-        weights = weights_of(record, chosen, features)
-        description = _describe(record, chosen, weights)
-        encoders, splits, audit = record.study.facts["encoders"], record.splits(), record.audit(chosen)
-        trained_on = [video for name in record.study.trained_splits for video in splits[name]]
+        weights = final_weights(record, chosen, features)
+        description, splits = _describe(record, chosen, weights), _splits(record, chosen)
+        encoders, audit = record.study.facts["encoders"], record.audit(chosen)
     same = held == description.weights_sha256
     if held and not same and not replace:
         raise InputError(f"{output} holds another model. Choose a new folder, or pass --replace.")
+    if not same:
+        _require_consent(description, include_features)
     output.mkdir(parents=True, exist_ok=True)
     # The description goes first: it marks the folder as a model's, and its hash shows if the weights did not follow.
     files.write_json(output, files.DESCRIPTION, description.model_dump(mode="json"))
     if encoders or not same:  # for a store that named none, the user may have added them
         files.write_json(output, files.ENCODERS, encoders)
-    marks = {"train": sorted(map(files.mark, trained_on)), "test": sorted(map(files.mark, splits["test"]))}
-    files.write_json(output, files.SPLITS, marks)
+    files.write_json(output, files.SPLITS, splits.model_dump(mode="json"))
     if not files.read_audit(output, description):
         inside(output, files.AUDIT).unlink(missing_ok=True)
         if audit and audit.get("weights") == description.weights_sha256:
@@ -64,10 +70,62 @@ def _weights_in(output: Path) -> str | None:
     return None
 
 
+def _require_consent(description: files.Description, consent: bool | Callable[[str], bool]) -> None:
+    if description.training_captions:
+        say("These weights were judged with training captions in their query bank, so they keep them. See the card.")
+    if not description.training_videos:
+        return
+    fact = (
+        f"Trial {description.origin.trial} ({description.config['family']}) keeps {description.training_videos:,} rows "
+        "of its training videos' features, and whoever gets the folder gets those too."
+    )
+    if not (consent(fact) if callable(consent) else consent):
+        raise InputError(f"{fact} Pass --include-features to export it, or name a trial of another family (--trial).")
+
+
+def _splits(record: Record, trial: Trial) -> files.Splits:
+    marks = {name: sorted(map(files.mark, ids)) for name, ids in record.splits().items()}
+    marks["train"] = sorted(mark for name in record.study.trained_splits for mark in marks[name])
+    signatures = record.signatures().get(arrays_of(trial.config["variant"])[0])
+    return files.checked(files.Splits, marks | {"signatures": signatures}, record.folder.database)
+
+
 def _describe(record: Record, trial: Trial, weights: Weights) -> files.Description:
-    study, winner, tensors = record.study, record.winner(), safetensors.numpy.load(weights.content)
+    study, config = record.study, trial.config
+    shapes = {name: tensor["shape"] for name, tensor in safetensors.deserialize(weights.content)}
+    bank = 0 if config["bank"] == "none" else shapes["bank"][0]
+    reads_frames = "fusion" in config or config.get("sampler") in NEEDS_CLIP
+    content = {
+        "nightbridge": version("nightbridge"),
+        "config": config,
+        "arrays": list(dict.fromkeys([*arrays_of(config["variant"]), *([FRAMES] if reads_frames else [])])),
+        "shape": study.facts["shape"],
+        "moments": study.registration.moments if study.registration.task == "moments" else None,
+        "weights_sha256": weights.sha256,
+        "stand_ins": bank if weights.has_stand_ins else 0,
+        "training_captions": 0 if weights.has_stand_ins else bank,
+        "training_videos": _rows_of_features(record, trial, shapes),
+        "origin": _origin(record, trial, weights),
+    }
+    return files.checked(files.Description, content, record.folder.database)
+
+
+def _rows_of_features(record: Record, trial: Trial, shapes: dict[str, list[int]]) -> int:
+    """A kernel's landmarks. In a written family, also any matrix that has a row for each training video."""
+    videos = sum(record.study.facts["videos"][name] for name in record.study.trained_splits)
+    is_written = "version" in trial.config
+    rows = [
+        shape[0]
+        for name, shape in shapes.items()
+        if name.startswith("parts.") and len(shape) > 1 and ("landmarks" in name or (is_written and shape[0] == videos))
+    ]
+    return max(rows, default=0)
+
+
+def _origin(record: Record, trial: Trial, weights: Weights) -> dict[str, object]:
+    study, winner = record.study, record.winner()
     confirmed = "cross-validation" if record.confirmation() else "validation"
-    origin = {
+    return {
         "study": study.created_at,
         "trial": trial.number,
         "seed": trial.seed,
@@ -79,6 +137,7 @@ def _describe(record: Record, trial: Trial, weights: Weights) -> files.Descripti
         "ridge_in_effect": trial.is_ridge_in_effect,
         "openings": openings(record),
         "objective": study.objective,
+        "same_words_hit": study.registration.same_words_hit,
         "thresholds": study.thresholds,
         "headline": study.headline,
         "videos": study.facts["videos"],
@@ -87,15 +146,3 @@ def _describe(record: Record, trial: Trial, weights: Weights) -> files.Descripti
         "verdict": record.verdict(trial, weights.sha256),
         "notes": [*study.facts["notes"], *filter(None, [study.pool_note])],
     }
-    content = {
-        "nightbridge": version("nightbridge"),
-        "config": trial.config,
-        "arrays": arrays_read(trial.config),
-        "shape": study.facts["shape"],
-        "moments": study.registration.moments if study.registration.task == "moments" else None,
-        "weights_sha256": weights.sha256,
-        "training_captions": len(tensors.get("bank", ())) * (trial.config["bank"] != "none"),
-        "training_videos": len(tensors.get("parts.0.landmarks", ())),
-        "origin": origin,
-    }
-    return files.checked(files.Description, content, record.folder.database)

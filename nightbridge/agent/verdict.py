@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from nightbridge.agent.winner import Weights, weights_of
+from nightbridge.agent.winner import Weights, final_weights, weights_of
 from nightbridge.db import schema
 from nightbridge.db.record import Record
 from nightbridge.db.rows import Study, Trial
@@ -26,8 +26,8 @@ def verdict(run: Path | str, *, trial: int | None = None, features: Path | str |
         study, chosen, splits = writer.study, writer.chosen(trial), writer.splits()
         features = features or study.facts["store"]
         store = open_splits(features, splits, study.registration)
-        own = weights_of(writer, chosen, features, "best")
-        judged = weights_of(writer, chosen, features) if study.registration.refit else own
+        own = weights_of(writer, chosen, "best", features)
+        judged = final_weights(writer, chosen, features)
 
         earlier = [row.trial for row in writer.rows(schema.verdicts)]
         row, openings = record_opening(writer, features, chosen, judged.sha256)  # before anything is seen

@@ -1,7 +1,9 @@
 """A trial's weights: from its checkpoint, or made now and kept, so that every later command gets the same."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from nightbridge.db.checkpoints import CheckpointFiles
 from nightbridge.db.kept import save_spare
@@ -11,6 +13,7 @@ from nightbridge.db.writer import Writer
 from nightbridge.errors import InputError
 from nightbridge.features.progress import say
 from nightbridge.files import sha256
+from nightbridge.model.stand_ins import without_captions
 from nightbridge.workers.local import run_once
 from nightbridge.workers.messages import Failed, Fit, Fitted, Load
 
@@ -23,24 +26,53 @@ class Weights:
     sha256: str
     validation: dict[str, float | None]  # always from weights that did not train on those videos
     retrained: bool  # whether the search's own checkpoint was lost
+    has_stand_ins: bool = False  # in its query bank, in place of training captions
 
 
-def weights_of(record: Record, trial: Trial, features: Path | str | None = None, kind: str | None = None) -> Weights:
-    """The weights that are judged and exported, unless `kind` asks for the trial's own (`best`) in place of a refit."""
-    kind = kind or record.study.final_kind
-    for kept in record.kept(trial.number, kind):
-        if content := kept.read(record.folder):
-            return Weights(content, kept.sha256, kept.metrics or trial.metrics, kept.metrics is not None)
+def final_weights(record: Record, trial: Trial, features: Path | str | None = None) -> Weights:
+    """The weights that are judged and exported: the refit if the study has one, with no captions in the query bank."""
+    if final := _kept(record, trial, "final"):
+        return replace(final, has_stand_ins=True)
+    fitted = weights_of(record, trial, record.study.fitted_kind, features)
+    if trial.config.get("bank", "none") == "none" or record.verdict(trial, fitted.sha256):
+        return fitted  # a verdict from before stand-ins holds for those weights alone
+    content = without_captions(fitted.content)
+    _keep(record, trial, "final", content, fitted.validation if fitted.retrained else None)
+    return replace(fitted, content=content, sha256=sha256(content), has_stand_ins=True)
+
+
+def weights_of(record: Record, trial: Trial, kind: str, features: Path | str | None = None) -> Weights:
+    """The trial's own weights (`best`), or its `refit`."""
+    if kept := _kept(record, trial, kind):
+        return kept
     fitted = _fit(record, trial, features, with_validation=kind == "refit")
     content, metrics = fitted.checkpoint.weights, fitted.metrics or None
+    _keep(record, trial, kind, content, metrics, fitted.checkpoint.examples)
+    return Weights(content, sha256(content), metrics or trial.metrics, retrained=metrics is not None)
+
+
+def _kept(record: Record, trial: Trial, kind: str) -> Weights | None:
+    for kept in record.kept(trial.number, kind):
+        if content := kept.read(record.folder):
+            return Weights(content, kept.sha256, kept.metrics or trial.metrics, retrained=kept.metrics is not None)
+    return None
+
+
+def _keep(
+    record: Record,
+    trial: Trial,
+    kind: str,
+    content: bytes,
+    metrics: dict[str, Any] | None,
+    examples: Sequence[Any] = (),
+) -> None:
     if isinstance(record, Writer):
-        CheckpointFiles(record).save(trial, kind, content, sha256(content), fitted.checkpoint.examples, metrics)
-    else:
-        try:
-            save_spare(record.folder, trial.number, kind, content, metrics)
-        except OSError as error:
-            say(f"The weights cannot be kept in {record.folder.path}: {error.strerror}.")
-    return Weights(content, sha256(content), metrics or trial.metrics, metrics is not None)
+        CheckpointFiles(record).save(trial, kind, content, sha256(content), examples, metrics)
+        return
+    try:
+        save_spare(record.folder, trial.number, kind, content, metrics)
+    except OSError as error:
+        say(f"The weights cannot be kept in {record.folder.path}: {error.strerror}.")
 
 
 def _fit(record: Record, trial: Trial, features: Path | str | None, with_validation: bool) -> Fitted:

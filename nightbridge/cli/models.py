@@ -32,12 +32,20 @@ def export(
         Path | None, Option(help="The run's store, if it has moved and the checkpoint must be trained again.")
     ] = None,
     replace: Annotated[bool, Option("--replace", help="Overwrite another model in that folder.")] = False,
+    include_features: Annotated[
+        bool,
+        Option("--include-features", help="Agree to weights that hold training videos' features, as a kernel's do."),
+    ] = False,
 ) -> None:
     """Write a translator as a folder that stands alone: weights, settings and a model card."""
     from nightbridge.agent import export as exporting
     from nightbridge.model.layout import read_description
 
-    found = read_description(exporting.export(run, output, trial=trial, features=features, replace=replace))
+    def ask(fact: str) -> bool:
+        return include_features or (sys.stdin.isatty() and typer.confirm(printable(f"{fact} Export it?"), err=True))
+
+    exporting.export(run, output, trial=trial, features=features, replace=replace, include_features=ask)
+    found = read_description(output)
     judged = "" if found.origin.verdict else ", not judged"
     said = f"{output}: trial {found.origin.trial}, {found.config['family']}{judged}; reads {', '.join(found.arrays)}"
     print(printable(said))

@@ -31,10 +31,12 @@ class CheckpointFiles:
     def save(
         self, trial: Trial, kind: str, content: bytes, digest: str, examples: Sequence[Any] = (), metrics: Any = None
     ) -> None:
-        """Store a trial's `best` weights, its `refit` or a `snapshot`, in place of the last one and of any snapshot."""
+        """Store a checkpoint of any kind, in place of the last of its kind and of any snapshot of the trial."""
         path = self._folder / f"trial-{trial.number}-{digest[:8]}.safetensors"
         self._note([path.name])
-        write_atomically(path, content, durable=kind == "refit" or bool(metrics) or trial.seconds > QUICK_SECONDS)
+        write_atomically(
+            path, content, durable=kind in ("refit", "final") or bool(metrics) or trial.seconds > QUICK_SECONDS
+        )
         with self._writer.transaction():
             self._drop(C.trial == trial.number, C.kind.in_([kind, "snapshot"]))
             row = {"path": f"checkpoints/{path.name}", "sha256": digest, "bytes": len(content), "examples": examples}
@@ -78,7 +80,7 @@ class Checkpoints(CheckpointFiles):
         files = {f"checkpoints/{path.name}" for path in self._folder.iterdir()}
         present = [row for row in rows if row.path in files]
         dropped = [row for row in rows if row.path not in files]
-        dropped += [row for row in present if row.kind == "refit" and row.trial not in protected]
+        dropped += [row for row in present if row.kind in ("refit", "final") and row.trial not in protected]
         dropped += self._beyond_limits([row for row in present if row.kind == "best"], protected)
         for row in dropped:
             self._drop(C.trial == row.trial, C.kind == row.kind)

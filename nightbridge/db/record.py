@@ -59,6 +59,10 @@ class Record:
     def splits(self) -> dict[str, list[str]]:
         return dict(self.fetch(select(schema.study.c.splits))[0].splits)
 
+    def signatures(self) -> dict[str, Any]:
+        """For each array, what `db.seal` noted of the videos that train or validate."""
+        return dict(self.fetch(select(schema.study.c.signatures))[0].signatures or {})
+
     def trials(
         self,
         *where: ColumnElement[bool],
@@ -150,7 +154,7 @@ class Record:
         return {**result, "verdict": verdict_of(result)}
 
     def _present_weights(self, trial: Trial) -> str | None:
-        kept = self.kept(trial.number, self.study.final_kind)
+        kept = self.kept(trial.number, "final") or self.kept(trial.number, self.study.fitted_kind)
         if len(kept) > 1:  # a spare stands in for a checkpoint that was lost
             kept = [each for each in kept if each.read(self.folder)]
         return kept[0].sha256 if kept else None

@@ -63,8 +63,8 @@ class Study:
         return dict(self.registration.thresholds)
 
     @property
-    def final_kind(self) -> str:
-        """The kind of checkpoint that is judged and exported."""
+    def fitted_kind(self) -> str:
+        """The kind of checkpoint from which the judged and exported weights are made."""
         return "refit" if self.registration.refit else "best"
 
     @property

@@ -44,6 +44,7 @@ study = Table(
     _required("reference_scores", JSON),
     Column("key_check", Text),
     Column("seal", LargeBinary),
+    Column("signatures", JSON(none_as_null=True)),
 )
 launches = Table(
     "launches",
@@ -193,6 +194,7 @@ ablation_fits = Table(
     _required("fold", Integer),
     _required("folds", Integer),
     Column("epochs", Integer),
+    Column("videos", Integer),
     _required("seconds", Float),
     Column("hits", JSON(none_as_null=True)),
     Column("counts", JSON(none_as_null=True)),

@@ -28,6 +28,8 @@ A caption's score for a video is its unit CLIP embedding . vector + bias."""
 
 
 def write_card(folder: Path) -> None:
+    """Write or update README.md. The Hub's front matter is written once, and is then the user's to add to."""
+    encoders = files.read_file(folder, files.ENCODERS)
     description, path = files.read_description(folder), inside(folder, files.CARD)
     parts = [
         *_summary(description),
@@ -35,12 +37,25 @@ def write_card(folder: Path) -> None:
         *_audit(files.read_audit(folder, description)),
         "## Use",
         USE,
-        *_contents(description, files.read_file(folder, files.ENCODERS)),
+        *_contents(description, encoders),
     ]
     old = path.read_bytes() if path.is_file() else b""
     before, _, rest = old.partition(BEGIN.encode())
     after = rest.partition(END.encode())[2] or b"\n"
+    before = before or _front_matter(encoders).encode()
     write_atomically(path, before + "\n\n".join([BEGIN, *parts, END]).encode() + after)
+
+
+def _front_matter(encoders: dict[str, object]) -> str:
+    lines = [
+        "library_name: nightbridge",
+        "pipeline_tag: feature-extraction",
+        "tags: [nightbridge, text-to-video-retrieval, video, clip]",
+    ]
+    encoder = str(flat_settings(encoders).get("vjepa2.model"))
+    if re.fullmatch(r"[A-Za-z0-9][\w-]*/[\w.-]+", encoder, re.ASCII):  # a repository, and no path
+        lines += [f"base_model: {encoder}", "base_model_relation: adapter"]
+    return "\n".join(["---", *lines, "---", "", ""])
 
 
 def _plain(text: object) -> str:
@@ -145,9 +160,14 @@ def _contents(description: Description, encoders: dict[str, object]) -> list[str
         if captions
         else "The weights hold no embeddings of single training captions.",
     ]
+    if description.stand_ins:
+        said.append(
+            f"Their query bank is {description.stand_ins:,} random vectors, spread as the training captions are. "
+            "Test scores are taken with it, and validation scores with the captions themselves."
+        )
     if videos:
-        said.append(f"They hold the pooled features of {videos:,} training videos, as the kernel's landmarks.")
-    said.append(f"{files.SPLITS} holds short hashes of the training and test videos' ids.")
+        said.append(f"They hold {videos:,} rows of training videos' features, such as a kernel's landmarks.")
+    said.append(f"{files.SPLITS} holds short hashes of the videos' ids and features, by which a copy can be known.")
     if not encoders:
         said.append("Its store did not say which encoders made it, so only the arrays' shapes can be checked.")
     settings = flat_settings(encoders) | description.config | {"seed": description.origin.seed}

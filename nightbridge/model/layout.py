@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import BaseModel, Field, PositiveInt, ValidationError
 
 from nightbridge.errors import InputError
+from nightbridge.evaluation.signatures import mark as mark
 from nightbridge.features.store import read_json
 from nightbridge.files import inside, sha256, write_atomically
 from nightbridge.search_space.shape import DataShape
@@ -53,6 +54,7 @@ class Origin(BaseModel):
     ridge_in_effect: bool = False  # a network that kept epoch 0
     openings: int | None = None  # of the test videos, in any run, at the time of export
     objective: str
+    same_words_hit: bool = False
     thresholds: dict[str, float]
     headline: list[str]
     videos: dict[str, int]  # in each split
@@ -81,15 +83,26 @@ class Description(BaseModel):
     moments: Chunks | None
     weights_sha256: str
     training_captions: int  # how many of their embeddings the weights hold
-    training_videos: int  # how many of their pooled features
+    training_videos: int  # how many rows of their features
+    stand_ins: int = 0  # how many random vectors the query bank holds in place of captions
     origin: Origin
 
 
-class Splits(BaseModel):
-    """splits.json: `mark` of each id, so that an audit can leave the test split alone."""
+class Signatures(BaseModel):
+    """See `evaluation.signatures`."""
 
-    train: list[str] = []
+    array: str
+    centre: list[float]
+    videos: dict[str, Annotated[str, Field(pattern="^[0-9a-f]{64}$")]]  # by the `mark` of their ids
+
+
+class Splits(BaseModel):
+    """splits.json: `mark` of each id, so that `audit` and `evaluate` can tell which videos the model has seen."""
+
+    train: list[str] = []  # with the validation videos, after a refit
+    val: list[str] = []
     test: list[str] = []
+    signatures: Signatures | None = None  # of all that trained or validated
 
 
 class Audit(BaseModel):
@@ -99,10 +112,6 @@ class Audit(BaseModel):
     rows: list[list[str]]  # a table, the heading first
     figures: dict[str, Any]
     weights: str  # their hash
-
-
-def mark(video_id: str) -> str:
-    return sha256(video_id.encode())[:12]
 
 
 def read_file(folder: Path, name: str) -> dict[str, Any]:
@@ -141,6 +150,10 @@ def read_weights(folder: Path, description: Description) -> bytes:
     if sha256(content) != description.weights_sha256:
         raise InputError(f"{path} is missing or is not the file that was exported. Copy or export the model again.")
     return content
+
+
+def read_splits(folder: Path) -> Splits:
+    return checked(Splits, read_file(folder, SPLITS), folder / SPLITS)
 
 
 def read_audit(folder: Path, description: Description) -> Audit | None:

@@ -43,7 +43,7 @@ def store(tmp_path_factory, tiny):  # noqa: F811
 @pytest.fixture(scope="session")
 def run(tmp_path_factory, store):
     """One fused trial of each family, with a sampler that goes by the video's id. Tests change only copies of it."""
-    space = {"epochs": 3, "width": 16, "sampler": "random", "tokens": 3, "variant": "vjepa2_a+vjepa2_b"}
+    space = {"epochs": 3, "width": 16, "sampler": "random", "tokens": 3, "bank": "none", "variant": "vjepa2_a+vjepa2_b"}
     return search(tmp_path_factory.mktemp("search"), store, len(FAMILIES), inputs=["vjepa2", "clip"], space=space)
 
 

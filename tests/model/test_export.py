@@ -24,17 +24,19 @@ def test_every_family_scores_outside_the_run_what_it_scored_inside(run, store, t
     trials = trials_of(run)
     assert {trial["config"]["family"] for trial in trials} == set(FAMILIES)
     for trial in trials:
-        nightbridge("export", run, "-o", tmp_path / "model", "--trial", trial["trial"], "--replace")
+        nightbridge(
+            "export", run, "-o", tmp_path / "model", "--trial", trial["trial"], "--replace", "--include-features"
+        )
         found = validation_of(tmp_path / "model", store)
         assert found == pytest.approx({name: trial["metrics"][name] for name in found})
 
 
 def test_the_card_says_not_judged_until_the_verdict_and_keeps_the_users_words(copy, tmp_path):
     card = tmp_path / "model" / "README.md"
-    assert "not judged" in nightbridge("export", copy, "-o", card.parent).stdout
+    assert "not judged" in nightbridge("export", copy, "-o", card.parent, "--include-features").stdout
     text = card.read_text()
     assert "**Not judged.**" in text and "test: " not in text
-    assert "embeddings of 270 training captions" in text and "CLIP alone has" in text
+    assert "CLIP alone has" in text
     assert "vjepa2_a, vjepa2_b, clip_frames" in text
     assert "<script>" not in text and "[a](" not in text and "\x1b" not in text
 
@@ -45,7 +47,7 @@ def test_the_card_says_not_judged_until_the_verdict_and_keeps_the_users_words(co
     assert f"**{result['verdict']}**" in text and f"{100 * r1['value']:.1f} ({100 * r1['low']:.1f} to" in text
     assert text.startswith("Mine, above.\n") and text.endswith("-->\nMine, below.\n") and text.count("## Use") == 1
 
-    nightbridge("export", copy, "-o", tmp_path / "other", "--trial", (result["trial"] + 1) % len(FAMILIES))
+    nightbridge("export", copy, "-o", tmp_path / "other", "--trial", int(result["trial"] == 0))
     text = (tmp_path / "other" / "README.md").read_text()
     assert "**Not judged.**" in text and "not the search's winner" in text
 
@@ -53,7 +55,7 @@ def test_the_card_says_not_judged_until_the_verdict_and_keeps_the_users_words(co
 def test_export_needs_neither_the_lock_nor_the_store(copy, tmp_path):
     sql(copy, "UPDATE study SET facts = json_set(facts, '$.store', ?)", str(tmp_path / "gone"))
     with RunFolder(copy).locked():
-        nightbridge("export", copy, "-o", tmp_path / "model")
+        nightbridge("export", copy, "-o", tmp_path / "model", "--include-features")
     assert sql(copy, "SELECT * FROM verdicts") == []
     assert all(str(tmp_path / "gone").encode() not in path.read_bytes() for path in (tmp_path / "model").iterdir())
 

@@ -46,7 +46,7 @@ def test_other_weights_are_not_judged(run, tmp_path):
     assert verdict(run)["verdict"] == nightbridge("status", run, "--format", "json").json()["verdict"]
     with write_run(RunFolder(run)) as writer:
         other = writer.checkpoint(0, "best")
-        Checkpoints(writer, 9, 1e9).save(writer.trial(0), "refit", other, sha256(other))
+        Checkpoints(writer, 9, 1e9).save(writer.trial(0), "final", other, sha256(other))
     assert nightbridge("status", run, "--format", "json").json()["verdict"] is None
     assert "not judged" in nightbridge("export", run, "-o", tmp_path / "model").stdout
 

@@ -48,6 +48,7 @@ CREATE TABLE ablation_fits (
     fold INTEGER NOT NULL,
     folds INTEGER NOT NULL,
     epochs INTEGER,
+    videos INTEGER,
     seconds FLOAT NOT NULL,
     hits JSON,
     counts JSON,
@@ -98,6 +99,7 @@ FROM old_folds;
 DROP TABLE old_folds;
 
 ALTER TABLE study ADD COLUMN seal BLOB;
+ALTER TABLE study ADD COLUMN signatures JSON;
 ALTER TABLE verdicts ADD COLUMN ledger_key TEXT;
 ALTER TABLE verdicts ADD COLUMN weights_sha256 TEXT;
 UPDATE verdicts
