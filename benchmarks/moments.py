@@ -26,10 +26,13 @@ from nightbridge.features.chunking import Chunking
 from nightbridge.features.samplers import spaced
 from nightbridge.features.store import TEXT, Store, open_store
 from nightbridge.report.formatting import points_between
+from nightbridge.search_space.family_file import built_in_families
 from nightbridge.study.splits import SPLITS
 from nightbridge.text import percent
 from nightbridge.trials.feature_cache import FeatureCache
-from nightbridge.trials.training import Limits, Training
+from nightbridge.trials.progress import Limits
+from nightbridge.trials.training import Training
+from nightbridge.trials.translator import Translator
 
 CHUNK_SECONDS, STEPS_A_CHUNK = 5, 2
 CHUNKS_OF_CLIPS = ((1, 2, 3), (1, 1, 4), (1, 1, 2, 2), (1, 1, 1, 3), (2, 4))
@@ -75,7 +78,7 @@ def join(source: Store, folder: Path, seed: int = 0) -> Path:
     return folder
 
 
-def bench_of(store: Store, held: str) -> Evaluator:
+def evaluator_of(store: Store, held: str) -> Evaluator:
     train, held_out = (np.flatnonzero(store.videos["split"] == name) for name in ("train", held))
     registration = EvaluationProtocol(task="moments", objective="moment_r1")
     return Evaluator(FeatureCache(store, torch.device("cpu")), registration, train, held_out)
@@ -83,8 +86,8 @@ def bench_of(store: Store, held: str) -> Evaluator:
 
 def scores_of(model: Path, test: Evaluator) -> Scores:
     """`embed` would refuse the model of single clips, which saw another number of time steps."""
-    index = nightbridge.load_model(model).translate(test.clips.store.take(test.pool.videos), Chunking())
-    return test.pool.measure(torch.tensor(index.vectors), torch.tensor(index.bias))[0]
+    index = nightbridge.load_model(model).translate(test.features.store.take(test.gallery.videos), Chunking())
+    return test.gallery.measure(torch.tensor(index.vectors), torch.tensor(index.bias))[0]
 
 
 def search(folder: Path, trials: int, features: Path, task: str, **keys: Any) -> Path:
@@ -99,14 +102,18 @@ def search(folder: Path, trials: int, features: Path, task: str, **keys: Any) ->
 
 def ablation(config: Mapping[str, Any], store: Store, test: Evaluator) -> dict[str, Scores]:
     """The context network with and without its parts. Each is trained with several seeds, whose hits are pooled."""
-    validation, found = bench_of(store, "val"), {}
+    validation, found = evaluator_of(store, "val"), {}
     for context, time_span in product((True, False), repeat=2):
         runs = []
         for seed in range(SEEDS):
-            training = Training({**config, "context": context, "time_span": time_span}, seed, validation.examples)
+            changed, examples = {**config, "context": context, "time_span": time_span}, validation.training_set
+            translator = Translator(
+                built_in_families()["context"], changed, validation.features, examples.width, seed=seed
+            )
+            training = Training(translator, examples)
             training.run(Limits(), validation.score)
-            runs.append(test.pool.measure(*training.translator.embed(test.pool.spans))[0])
-        videos = np.tile(test.pool.videos, SEEDS)
+            runs.append(test.gallery.measure(*training.translator.embed(test.gallery.spans))[0])
+        videos = np.tile(test.gallery.videos, SEEDS)
         name = " + ".join(["local", *["context"] * context, *["time span"] * time_span])
         found[name] = {measure: Tally.joined([run[measure] for run in runs]).by(videos) for measure in MOMENT_MEASURES}
     return found
@@ -122,7 +129,7 @@ def report(systems: Mapping[str, Scores], first: str) -> None:
 def compare(source: Path, folder: Path, trials: int) -> None:
     joined = folder / "joined"
     store = open_store(joined if joined.exists() else join(open_store(source), joined))
-    test, ridge = bench_of(store, "test"), {"space": {"family": ["ridge"]}}
+    test, ridge = evaluator_of(store, "test"), {"space": {"family": ["ridge"]}}
     network = {"space": {"family": ["context"], "start": ["scratch"], "context": [True], "time_span": [True]}}
     studies = {
         "whole-video ridge, from the joined videos": (joined, "videos", ridge),

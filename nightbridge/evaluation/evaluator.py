@@ -1,98 +1,101 @@
-"""One split into training and held-out videos, on which translators are fitted and measured."""
+"""The evaluator: it holds the held-out videos and their captions, and scores what a translator makes of them."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Sequence
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 
 from nightbridge.evaluation.intervals import Tally
+from nightbridge.evaluation.metrics import FRAME_DIRECTIONS, direction_of
 from nightbridge.evaluation.protocol import EvaluationProtocol
 from nightbridge.evaluation.retention import Retention
 from nightbridge.evaluation.tasks.moments import MomentTask
-from nightbridge.evaluation.tasks.task import Pool, Task
+from nightbridge.evaluation.tasks.task import Gallery, Task
 from nightbridge.evaluation.tasks.videos import VideoTask
 from nightbridge.features.chunking import Chunking
 from nightbridge.features.store import FRAMES
+from nightbridge.trials.extras import ExtraGroup, ExtraRows
 from nightbridge.trials.feature_cache import FeatureCache, spread
-from nightbridge.trials.training import Limits, Training
-from nightbridge.trials.translator import Translator, clip_alone, untrained_clip
+from nightbridge.trials.translator import Translator, untrained_clip
 
-REFERENCE_BETA = 50.0
+CLIP_REFERENCES = {"untrained CLIP": None, "CLIP with a query bank": 50.0}  # and each one's beta
 
 
-def task_of(clips: FeatureCache, registration: EvaluationProtocol) -> Task:
-    if registration.task == "moments":
-        return MomentTask(clips, Chunking(**registration.moments))
-    return VideoTask(clips, registration.directions)
+def task_of(features: FeatureCache, protocol: EvaluationProtocol) -> Task:
+    if protocol.task == "moments":
+        return MomentTask(features, Chunking(**protocol.moments))
+    return VideoTask(features, protocol)
 
 
 class Evaluator:
-    """`train` and `held` are positions in the clips' store. Benches on the same clips need different keys."""
+    """One split of a store's videos: a training set to hand out, and a gallery that is kept from it."""
 
     def __init__(
         self,
-        clips: FeatureCache,
-        registration: EvaluationProtocol,
+        features: FeatureCache,
+        protocol: EvaluationProtocol,
         train: np.ndarray,
         held: np.ndarray,
         key: Hashable = None,
+        extras: Sequence[ExtraGroup] = (),
     ) -> None:
-        self.clips, self.objective, self._registration, self._train = (
-            clips,
-            registration.objective,
-            registration,
-            train,
-        )
-        self._task = task_of(clips, registration)
-        self.examples, self.pool = self._task.examples(train, key), self._task.pool(held)
+        """`train` and `held` are positions in the store. Each training set of one cache needs a key of its own."""
+        self.features, self.objective = features, protocol.objective
+        self._protocol, self._train, self._held = protocol, train, held
+        self._task = task_of(features, protocol)
+        self.training_set = self._task.training_set(train, key)
+        self.training_set.extras = [ExtraRows.beside(group, train, key) for group in extras]
 
     @cached_property
-    def _training_pool(self) -> Pool:
-        return self._task.pool(self._train[spread(len(self._train), len(self.pool.videos)).numpy()])
+    def gallery(self) -> Gallery:
+        return self._task.gallery(self._held)
+
+    @cached_property
+    def _training_gallery(self) -> Gallery:
+        return self._task.gallery(self._train[spread(len(self._train), len(self._held)).numpy()])
 
     @cached_property
     def _retention(self) -> Retention:
-        arrays, labels = self._registration.variants, self._registration.labels
-        return Retention(self.clips, arrays, labels, self._train, self.pool.videos)
-
-    def fit(self, config: Mapping[str, Any], seed: int, epochs: int = 0) -> Translator:
-        """Train for a known number of epochs, without looking at the held-out videos."""
-        training = Training(config, seed, self.examples)
-        training.run(Limits(epochs=epochs), self.score)
-        return training.translator
+        return Retention(self.features, self._protocol.variants, self._protocol.labels, self._train, self._held)
 
     def tally(self, translator: Translator) -> Tally:
-        return self.pool.tally(*translator.embed(self.pool.spans), self.objective)
+        """The objective, by video."""
+        return self.gallery.tally(*translator.embed(self.gallery.spans), self.objective)
 
     def score(self, translator: Translator) -> float:
         return self.tally(translator).value
 
     def measure(self, translator: Translator) -> tuple[dict[str, Tally], dict[str, float]]:
-        """Every measure: those that have an interval, and those that have none."""
-        vectors, bias = translator.embed(self.pool.spans)
-        tallies, plain = self.pool.measure(vectors, bias)
+        """Every metric: those that have an interval, and those that have none."""
+        translator.require_independent_rows(self.gallery.spans)
+        vectors, bias = translator.embed(self.gallery.spans)
+        tallies, plain = self.gallery.measure(vectors, bias)
         plain["collapse"] = F.normalize(vectors, dim=1).mean(0).square().sum().item()
-        if "fusion" in translator.config:
-            tallies["clip_alone"] = self.tally(self.fit(clip_alone(translator.config), 0))
-        if self._registration.labels:
+        if translator.is_fused:
+            tallies["clip_alone"] = self.tally(translator.clip_alone(self.training_set))
+        if self._protocol.labels:
             tallies |= self._retention.tallies(translator)
         return tallies, plain
 
-    def metrics(self, translator: Translator) -> dict[str, float]:
+    def metrics(self, translator: Translator) -> tuple[dict[str, float], Tally]:
+        """What a trial records: every metric's value, and the objective by video."""
         tallies, plain = self.measure(translator)
-        pool = self._training_pool
-        if len(pool.videos) == len(self.pool.videos):  # on a pool of another size it would not compare
-            plain["train_score"] = pool.tally(*translator.embed(pool.spans), self.objective).value
-        return {name: tally.value for name, tally in tallies.items()} | plain
+        if len(self._train) >= len(self._held):  # on a pool of another size it would not compare
+            gallery = self._training_gallery
+            plain["train_score"] = gallery.tally(*translator.embed(gallery.spans), self.objective).value
+        return {name: tally.value for name, tally in tallies.items()} | plain, tallies[self.objective]
 
     def references(self) -> dict[str, dict[str, Tally]]:
         """The systems that a translator is to be read against."""
-        nothing = torch.zeros(len(self.pool.spans), self.examples.width, device=self.clips.device)
-        found = {name: (nothing, bias) for name, bias in self._task.priors(self.examples, self.pool).items()}
-        if FRAMES in self.clips.store.arrays:
-            for name, beta in (("untrained CLIP", None), ("CLIP with a query bank", REFERENCE_BETA)):
-                found[name] = self.fit(untrained_clip(beta), 0).embed(self.pool.spans)
-        return {name: self.pool.measure(*outputs)[0] for name, outputs in found.items()}
+        gallery, training_set = self.gallery, self.training_set
+        nothing = torch.zeros(len(gallery.spans), training_set.width, device=self.features.device)
+        clip = {}
+        if FRAMES in self.features.store.arrays:
+            clip = {name: untrained_clip(training_set, b).embed(gallery.spans) for name, b in CLIP_REFERENCES.items()}
+        systems = {"chance": (nothing, nothing[:, 0]), **self._task.references(training_set, gallery, clip), **clip}
+        found = {name: gallery.measure(*embedded)[0] for name, embedded in systems.items()}
+        for name in clip:  # there CLIP would retrieve its own frames
+            found[name] = {m: tally for m, tally in found[name].items() if direction_of(m) not in FRAME_DIRECTIONS}
+        return found

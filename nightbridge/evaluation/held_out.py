@@ -10,8 +10,12 @@ from nightbridge.evaluation.evaluator import Evaluator, task_of
 from nightbridge.evaluation.protocol import EvaluationProtocol
 from nightbridge.evaluation.scores import Measured
 from nightbridge.features.store import TEXT, Store
+from nightbridge.search_space.family import Family
+from nightbridge.search_space.family_file import built_in_families
+from nightbridge.trials.branch import HeadMaker
 from nightbridge.trials.feature_cache import FeatureCache
-from nightbridge.trials.translator import load_translator
+from nightbridge.trials.heads import local_head
+from nightbridge.trials.translator import Translator
 
 SUBSAMPLES = 10  # of the larger split, to compare it with the smaller on pools of one size
 
@@ -19,9 +23,18 @@ SUBSAMPLES = 10  # of the larger split, to compare it with the smaller on pools 
 class HeldOut:
     """One configuration's weights, scored on the CPU."""
 
-    def __init__(self, store: Store, protocol: EvaluationProtocol, config: Mapping[str, Any], weights: bytes) -> None:
+    def __init__(
+        self,
+        store: Store,
+        protocol: EvaluationProtocol,
+        config: Mapping[str, Any],
+        weights: bytes,
+        family: Family | None = None,
+        make_head: HeadMaker = local_head,
+    ) -> None:
         self._cache, self._protocol = FeatureCache(store, torch.device("cpu")), protocol
-        self._translator = load_translator(config, self._cache, store.arrays[TEXT].shape[1], weights)
+        family, width = family or built_in_families()[config["family"]], store.arrays[TEXT].shape[1]
+        self._translator = Translator(family, config, self._cache, width, make_head=make_head).load(weights)
 
     def measure(self, train: np.ndarray, held: np.ndarray) -> Measured:
         """Every metric on `held`. The references and `clip_alone` learn from `train`, as the weights did."""
@@ -33,6 +46,6 @@ class HeldOut:
         task, rng = task_of(self._cache, self._protocol), np.random.default_rng(0)
         draws = [np.sort(rng.permutation(videos)[:size]) for _ in range(SUBSAMPLES)] if size < len(videos) else [videos]
         scores = []
-        for pool in map(task.pool, draws):
-            scores.append(pool.tally(*self._translator.embed(pool.spans), self._protocol.objective).value)
+        for gallery in map(task.gallery, draws):
+            scores.append(gallery.tally(*self._translator.embed(gallery.spans), self._protocol.objective).value)
         return float(np.mean(scores))

@@ -14,7 +14,7 @@ MOMENT_MEASURES = (*MOMENT_RECALLS, "moment_miou")
 DEFAULT_OBJECTIVE = {"videos": "t2v_mean", "moments": "moment_r1"}
 HEADLINE = {"videos": ("t2v_r1", "t2v_r5", "t2v_r10"), "moments": MOMENT_MEASURES}
 
-_RECALL = re.compile(rf"({'|'.join(DIRECTIONS)})_(r1|r5|r10|mean)({POOLED})?")
+_RECALL = re.compile(rf"({'|'.join(DIRECTIONS)})_(r1|r5|r10|mean)(?:_pool([2-9]|[1-9][0-9]{{1,6}}))?")
 
 
 def is_recall(name: str) -> bool:
@@ -28,7 +28,13 @@ def is_fraction(name: str) -> bool:
 
 def depends_on_pool(name: str) -> bool:
     """Whether the measure changes with the size of the split that it is taken on."""
-    return _RECALL.fullmatch(name) is not None and not name.endswith(POOLED)
+    return _RECALL.fullmatch(name) is not None and pool_size(name) is None
+
+
+def pool_size(name: str) -> int | None:
+    """The N of a Recall that ends in _poolN."""
+    found = _RECALL.fullmatch(name)
+    return int(found[3]) if found and found[3] else None
 
 
 def direction_of(name: str) -> str:

@@ -2,29 +2,38 @@
 
 import numpy as np
 import torch
+from scipy.sparse import csr_array
 from torch import Tensor
 
+from nightbridge.blocks import blocks
 from nightbridge.evaluation.rank_counts import RankCounts
-from nightbridge.trials.feature_cache import blocks
 
 
-def standing(
-    queries: Tensor, candidates: Tensor, bias: Tensor, query_owner: Tensor, owner: Tensor | None = None
-) -> RankCounts:
-    """A candidate is true for the queries with its owner. Without `owner`, candidate i belongs to owner i."""
-    parts = []
+def rank_counts(queries: Tensor, candidates: Tensor, bias: Tensor, truth: csr_array) -> RankCounts:
+    """`truth` is queries x candidates, with an entry for each right answer and at least one in each row."""
+    parts, device = [], queries.device
+    rows = torch.tensor(np.repeat(np.arange(len(queries)), np.diff(truth.indptr)), device=device)
+    columns = torch.tensor(truth.indices, dtype=torch.long, device=device)
     for block in blocks(len(queries), len(candidates)):
         scores = torch.addmm(bias, queries[block], candidates.T)
-        if not scores.sum().isfinite():
-            raise FloatingPointError("some scores are not finite (NaN or infinity)")
-        if owner is None:
-            best = scores.gather(1, query_owner[block, None])
-            true = torch.ones_like(best[:, 0])
-        else:
-            own = torch.where(query_owner[block, None] == owner, scores, -torch.inf)
-            best = own.amax(1, keepdim=True)
-            true = (own == best).sum(1).to(best.dtype)
-        signs = scores.sub_(best).sign_()  # summing floats is several times faster than counting booleans
+        require_finite(scores)
+        pairs = slice(truth.indptr[block.start], truth.indptr[block.stop])
+        query = rows[pairs] - block.start
+        right = scores[query, columns[pairs]]
+        best = scores.new_full((len(scores),), -torch.inf).scatter_reduce_(0, query, right, "amax")
+        true = torch.zeros_like(best).index_add_(0, query, (right == best[query]).float())
+        signs = scores.sub_(best[:, None]).sign_()  # summing floats is several times faster than counting booleans
         net, untied = signs.sum(1), signs.abs_().sum(1)
         parts.append(torch.stack([(untied + net) / 2, len(candidates) - untied, true]))
     return RankCounts(*torch.cat(parts, 1).cpu().numpy().astype(np.int64))
+
+
+def require_finite(scores: Tensor) -> None:
+    if not scores.sum().isfinite():
+        raise FloatingPointError("some scores are not finite (NaN or infinity)")
+
+
+def one_hot(columns: np.ndarray, width: int | None = None) -> csr_array:
+    """A row for each of `columns`, with an entry in that column."""
+    shape = len(columns), columns.max() + 1 if width is None else width
+    return csr_array((np.ones(len(columns), bool), columns, np.arange(len(columns) + 1)), shape)

@@ -18,19 +18,19 @@ class Retention:
     """What the encoder held is read from all of the study's arrays, so no configuration can lower its own bar."""
 
     def __init__(
-        self, clips: FeatureCache, arrays: Sequence[str], labels: Sequence[str], train: np.ndarray, held: np.ndarray
+        self, features: FeatureCache, arrays: Sequence[str], labels: Sequence[str], train: np.ndarray, held: np.ndarray
     ) -> None:
         train = train[spread(len(train), MAX_TRAINING).numpy()]
-        self._spans, self._training = clips.whole(np.concatenate([train, held])), len(train)
-        videos = clips.store.videos.iloc[self._spans.video.cpu().numpy()]
+        self._spans, self._training = features.whole(np.concatenate([train, held])), len(train)
+        videos = features.store.videos.iloc[self._spans.video.cpu().numpy()]
         self._labels = {name: videos[LABEL + name].to_numpy(str) for name in labels}
 
         def ordered() -> Iterator[np.ndarray]:
             for name in arrays:
-                array = clips.store.arrays[name]
+                array = features.store.arrays[name]
                 yield from (array[videos["row"].to_numpy(), step] for step in range(array.shape[1]))
 
-        pooled = (_array(clips.pooled(name)[self._spans.video]) for name in arrays)
+        pooled = (_array(features.pooled(name)[self._spans.video]) for name in arrays)
         probes = [Probe(ordered(), len(train)), Probe(pooled, len(train))]
         self._before = {
             name: max((probe.read(values) for probe in probes), key=lambda reading: reading.expected).correct

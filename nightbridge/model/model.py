@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from safetensors import SafetensorError
 
 from nightbridge.devices import open_device
@@ -20,14 +19,15 @@ from nightbridge.features.store import Store, open_store
 from nightbridge.model import layout as files
 from nightbridge.model.index import Hit, Index
 from nightbridge.model.matching import require_arrays, require_finite, require_no_local_paths, require_same_encoders
-from nightbridge.search_space.cost import memory
+from nightbridge.search_space.shape import arrays_read
 from nightbridge.search_space.space import Space
 from nightbridge.text import one_line, printable
 from nightbridge.trials.feature_cache import FeatureCache
-from nightbridge.trials.translator import arrays_read, load_translator
+from nightbridge.trials.translator import Translator
+from nightbridge.workers.sandboxed_head import Heads
 
 MAX_QUERY_CHARACTERS = 10_000
-_MEMORY_A_BYTE, _MEMORY_ALLOWED = 100, 1 << 28  # training takes 6 bytes for each byte of weights
+_WEIGHTS_ALLOWED = 1 << 23  # that a description may claim beyond the bytes of its weights
 
 
 class Model:
@@ -36,13 +36,15 @@ class Model:
         self.description = files.read_description(self.path)
         self.encoders = files.read_file(self.path, files.ENCODERS)
         self._weights = files.read_weights(self.path, self.description)
+        self._heads = Heads()
         self._vouched = False  # whether a store of the user's has named the same encoders
         shape = self.description.shape
         try:
-            self.config = Space(shape).validate(self.description.config, widest=True)
+            space = Space(shape)
+            self.config = space.validate(self.description.config, widest=True)
+            self.family = space.family_of(self.config)
             self.arrays = {name: shape.size(name) for name in arrays_read(self.config)}
-            network = {name: value for name, value in self.config.items() if name != "penalty"} | {"batch": 1}
-            if memory(network, shape) > _MEMORY_A_BYTE * len(self._weights) + _MEMORY_ALLOWED:
+            if self.family.is_built_in and space.cost(self.config).weights() > len(self._weights) + _WEIGHTS_ALLOWED:
                 raise InputError(f"it describes a far larger network than {files.WEIGHTS} holds.")
         except (InputError, LookupError, ValueError, OverflowError) as error:
             cause = one_line(error, 400)
@@ -85,9 +87,9 @@ class Model:
             spans = spans_of(candidates, np.arange(len(candidates.video)), self.device)
             ids, seconds = ids[candidates.video], candidates.seconds
         try:
-            with torch.random.fork_rng([]):  # building the layers must not disturb the caller's random numbers
-                translator = load_translator(self.config, clips, self.description.shape.clip_width, self._weights)
-            vectors, bias = translator.embed(spans)
+            width = self.description.shape.clip_width
+            translator = Translator(self.family, self.config, clips, width, make_head=self._heads)
+            vectors, bias = translator.load(self._weights).embed(spans)
         except (SafetensorError, LookupError, RuntimeError, FloatingPointError) as error:
             raise InputError(
                 f"{self.path / files.WEIGHTS} could not be applied: {one_line(error)}. Export the model again."

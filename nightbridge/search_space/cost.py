@@ -1,91 +1,136 @@
 """What a configuration will cost, from its shape alone, so that decisions based on cost repeat from run to run.
 
-Work is in seconds of one fast CPU core. Only its ratios matter.
+Work is in seconds of one fast CPU core. Only its ratios matter. A family's COST counts multiplications: `fit` for a
+whole fit, and to translate, `step` for each time step that it reads and `video` after pooling. A network has as many
+weights as `step` and `video` together, and keeps `activations` numbers for each step.
 """
 
 import math
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
-from nightbridge.search_space.declaration import CLOSED_FORMS
+from nightbridge.search_space.family import Family, evaluate
+from nightbridge.search_space.family_file import FIRST, built_in_families
 from nightbridge.search_space.shape import FRAMES, DataShape
 
 MAX_BANK = 10_000  # training captions in a query bank
-MAX_RIVALS = 1_000  # training videos against which a bank is balanced
-MAX_LANDMARKS = 2_048  # of the kernel
+MAX_BALANCING_VIDEOS = 1_000  # training videos against which a bank is balanced
+REFINE_CAPTIONS, REFINE_VIDEOS = 2_048, 1_024  # in one step of the second stage
 _PRODUCTS_A_SECOND = 4e10
 _SECONDS_A_STEP = 1e-3
 _SECONDS_A_WEIGHT = 2e-9  # the optimiser's update
 _SCORING_SHARE = 0.25  # of training time, at most
 _MIN_SCORINGS = 3
-
-
-def variants_fitted(config: Mapping[str, Any]) -> list[str]:
-    return [config["variant"], *([FRAMES] if config.get("appearance") == "trained" else [])]
-
-
-def reads_tokens(config: Mapping[str, Any]) -> bool:
-    return config["family"] == "transformer" or bool(config.get("per_token"))
+_UNDECLARED_NETWORK = {"step": "inputs * outputs", "video": "outputs * outputs", "activations": "inputs + 6 * outputs"}
 
 
 def steps_per_epoch(config: Mapping[str, Any], examples: int) -> int:
     return math.ceil(examples / config["batch"])
 
 
-def _network(config: Mapping[str, Any], shape: DataShape) -> tuple[float, float, float]:
-    """Trained weights, and for one example, multiplications and activations."""
-    weights = products = activations = 0.0
-    for variant in variants_fitted(config):
-        steps, inputs = shape.size(variant)
-        steps = min(steps, config.get("tokens", steps)) if reads_tokens(config) else 1
-        width, depth = config.get("width", 0), config.get("depth", 1)
-        squares = {"mlp": depth - 1, "residual": 2 * depth, "transformer": 8 * depth + 2 * config.get("blocks", 0)}
-        layers = squares.get(config["family"], 1)
-        body = (inputs * width + layers * width**2) * (2 if config.get("gated") else 1)
-        last = (width or inputs) * shape.clip_width
-        weights += body + last
-        products += steps * body + last
-        activations += steps * (inputs + 3 * (layers + 1) * width + 8 * depth * steps)
-    return weights, products, activations
+def starts_from_ridge(family: Family, config: Mapping[str, Any]) -> bool:
+    return family.is_network and config["start"] == FIRST
 
 
-def _epoch_work(config: Mapping[str, Any], shape: DataShape) -> float:
-    weights, products, _ = _network(config, shape)
-    updates = steps_per_epoch(config, shape.examples) * (_SECONDS_A_STEP + weights * _SECONDS_A_WEIGHT)
-    return updates + 3 * products * shape.examples / _PRODUCTS_A_SECOND
+@dataclass(frozen=True)
+class Cost:
+    """The estimates for one configuration."""
+
+    family: Family
+    config: Mapping[str, Any]
+    shape: DataShape
+
+    def work(self, epochs: int | None = None) -> float:
+        """The whole trial, or one that ends after `epochs`."""
+        total = 0.02 + 3 * self._scoring(0) + (self._fit() + self._second_stage()) / _PRODUCTS_A_SECOND
+        if self.family.is_network:
+            scoring = self._scoring(self._products()) / self.scoring_interval()
+            total += (self.config["epochs"] if epochs is None else epochs) * (self._epoch() + scoring)
+        return total
+
+    def spent(self, epochs: int | None, seconds: float) -> float:
+        """The work of a finished trial. For a family that declares no cost, only its clock can tell."""
+        return self.work(epochs) if self.family.cost else seconds
+
+    def scoring_interval(self) -> int:
+        """Epochs between validation scores: often enough to stop early, seldom enough to stay cheap."""
+        affordable = math.ceil(self._scoring(self._products()) / (_SCORING_SHARE * self._epoch()))
+        return max(1, min(affordable, self.config["epochs"] // _MIN_SCORINGS, self.config["patience"]))
+
+    def memory(self) -> float:
+        """Bytes that the trial needs at its peak, beside the features."""
+        values: float = self.shape.size(self.config["variant"])[1] ** 2 if self._fit() else 0
+        if self.family.is_network:
+            batch = min(self.config["batch"], max(self.shape.examples, 1))
+            activations = self._sum("activations", each_step=True)
+            values += 1.5 * self.weights() + batch * activations / 2 + 2 * batch**2
+        return 16.0 * values  # four bytes each, and as much again for gradients and two moments
+
+    def weights(self) -> float:
+        """How many numbers a network trains."""
+        return self._sum("step") + self._sum("video") if self.family.is_network else 0
+
+    def _sum(self, key: str, *, each_step: bool = False, family: Family | None = None) -> float:
+        """One of the family's formulas, over the arrays that it is fitted on."""
+        family, config, shape = family or self.family, self.config, self.shape
+        undeclared = _UNDECLARED_NETWORK if family.is_network else built_in_families()[FIRST].cost
+        formula, total = (family.cost or undeclared).get(key, "0"), 0.0
+        for variant in [config["variant"], *([FRAMES] if config.get("appearance") == "trained" else [])]:
+            steps, inputs = shape.size(variant)
+            steps = min(steps, config.get("tokens", steps)) if family.reads_tokens(config) else 1
+            sizes = {"steps": steps, "inputs": inputs, "outputs": shape.clip_width, "examples": shape.examples}
+            sizes["extras"] = steps * self._unlabelled + self._stills
+            total += evaluate(formula, {**config, **sizes}) * (steps if each_step else 1)
+        return total
+
+    @property
+    def _unlabelled(self) -> int:
+        return self.shape.unlabelled if self.config.get("unlabelled_weight") else 0
+
+    @property
+    def _stills(self) -> int:
+        return self.shape.stills if self.config.get("still_weight") else 0
+
+    def _fit(self) -> float:
+        if starts_from_ridge(self.family, self.config):
+            return self._sum("fit", family=built_in_families()[FIRST])
+        return 0 if self.family.is_network else self._sum("fit")
+
+    def _second_stage(self) -> float:
+        steps = 0 if self.family.is_network else self.config.get("refine", 0)
+        videos, width = min(self.shape.examples, REFINE_VIDEOS), self.shape.clip_width
+        return steps * 2 * videos * width * (min(self.shape.captions, REFINE_CAPTIONS) + width)
+
+    def _products(self) -> float:
+        """To translate one video."""
+        return self._sum("step", each_step=True) + self._sum("video")
+
+    def _epoch(self) -> float:
+        examples = max(1, self.shape.examples + self._unlabelled)
+        updates = steps_per_epoch(self.config, examples) * (_SECONDS_A_STEP + self.weights() * _SECONDS_A_WEIGHT)
+        batches = 1 + bool(self._unlabelled) + bool(self._stills)
+        return updates + 3 * self._products() * examples * batches / _PRODUCTS_A_SECOND
+
+    def _scoring(self, products: float) -> float:
+        config, shape = self.config, self.shape
+        bank = min(shape.captions, MAX_BANK) * (config["bank"] != "none")
+        videos = shape.candidates + min(shape.examples, MAX_BALANCING_VIDEOS) * (config["bank"] == "balanced")
+        comparisons = bank * videos + shape.queries * (shape.candidates if shape.task == "videos" else 32)
+        return 2e-3 + (videos * products + comparisons * shape.clip_width) / _PRODUCTS_A_SECOND
 
 
-def _scoring_work(config: Mapping[str, Any], shape: DataShape, products: float) -> float:
-    bank = min(shape.captions, MAX_BANK) * (config["bank"] != "none")
-    videos = shape.candidates + min(shape.examples, MAX_RIVALS) * (config["bank"] == "balanced")
-    comparisons = bank * videos + shape.queries * (shape.candidates if shape.task == "videos" else 32)
-    return 2e-3 + (videos * products + comparisons * shape.clip_width) / _PRODUCTS_A_SECOND
-
-
-def scoring_interval(config: Mapping[str, Any], shape: DataShape) -> int:
-    """Epochs between validation scores: often enough to stop early, seldom enough to stay cheap."""
-    scoring = _scoring_work(config, shape, _network(config, shape)[1])
-    affordable = math.ceil(scoring / (_SCORING_SHARE * _epoch_work(config, shape)))
-    return max(1, min(affordable, config["epochs"] // _MIN_SCORINGS, config["patience"]))
+def _of(config: Mapping[str, Any], shape: DataShape) -> Cost:
+    return Cost(built_in_families()[config["family"]], config, shape)
 
 
 def work(config: Mapping[str, Any], shape: DataShape, epochs: int | None = None) -> float:
-    """The whole trial, or one that ends after `epochs`."""
-    total = 0.02 + 3 * _scoring_work(config, shape, 0)
-    for variant in variants_fitted(config) if "penalty" in config else ():
-        width = min(shape.examples, MAX_LANDMARKS) if config["family"] == "kernel" else shape.size(variant)[1]
-        total += (shape.examples * width * (width + shape.clip_width) + width**3 / 3) / _PRODUCTS_A_SECOND
-    if config["family"] not in CLOSED_FORMS:
-        scoring = _scoring_work(config, shape, _network(config, shape)[1]) / scoring_interval(config, shape)
-        total += (config["epochs"] if epochs is None else epochs) * (_epoch_work(config, shape) + scoring)
-    return total
+    return _of(config, shape).work(epochs)
 
 
 def memory(config: Mapping[str, Any], shape: DataShape) -> float:
-    """Bytes that the trial needs at its peak, beside the features."""
-    needed = 4.0 * shape.size(config["variant"])[1] ** 2 * ("penalty" in config)
-    if config["family"] not in CLOSED_FORMS:
-        weights, _, activations = _network(config, shape)
-        batch = min(config["batch"], shape.examples)
-        needed += 6 * weights + 2 * batch * activations + 8 * batch**2  # gradients, two moments, the best, a snapshot
-    return 4 * needed
+    return _of(config, shape).memory()
+
+
+def scoring_interval(config: Mapping[str, Any], shape: DataShape) -> int:
+    return _of(config, shape).scoring_interval()

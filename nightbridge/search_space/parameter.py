@@ -33,9 +33,14 @@ class Parameter:
     log: bool = False
     limits: tuple[float, float] | None = None  # how far a study may widen a number
     when: Mapping[str, tuple[Value, ...]] = field(default_factory=dict)  # every condition must hold
+    needs: tuple[str, ...] = ()  # it does nothing unless one of these is other than 0
+    off: Value | None = None  # the value that switches a part of the model off
 
     def applies(self, config: Mapping[str, Any]) -> bool:
         return all(name in config and config[name] in values for name, values in self.when.items())
+
+    def is_idle(self, config: Mapping[str, Any]) -> bool:
+        return bool(self.needs) and not any(config.get(name) for name in self.needs)
 
     @property
     def is_fixed(self) -> bool:

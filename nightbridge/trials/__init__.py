@@ -1,1 +1,1 @@
-"""One configuration and a feature store in; metrics and a checkpoint out."""
+"""Training data in, weights and vectors out. Nothing here sees a held-out caption."""

@@ -1,114 +1,107 @@
-"""One path from an array into CLIP's space: standardise, translate, normalise, whiten."""
+"""One path from an array into CLIP's space: standardise, translate, normalise, refine, whiten."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
-from nightbridge.search_space.cost import MAX_LANDMARKS, reads_tokens
-from nightbridge.trials import closed_forms
-from nightbridge.trials.examples import Examples
-from nightbridge.trials.feature_cache import FeatureCache, spread
-from nightbridge.trials.networks import NETWORKS
-from nightbridge.trials.reader import Reader, View
+from nightbridge.blocks import blocks
+from nightbridge.features.store import FRAMES
+from nightbridge.search_space.family import Family
+from nightbridge.translators.second_stage import fit_residual, refined
+from nightbridge.trials.batch_loader import BatchLoader, span_means
+from nightbridge.trials.feature_cache import FeatureCache, Spans
+from nightbridge.trials.heads import Head, HeadPlan, Tensors
+from nightbridge.trials.training_data import TrainingData
+from nightbridge.trials.training_set import TrainingSet
 
-_START_SIZE = 0.5  # of a closed form's outputs when a network joins it: about that of a new layer's
-_BUFFERS = ("mean", "scale", "landmarks", "sharpness", "weight", "offset", "query_side")
+HeadMaker = Callable[[Family, HeadPlan], Head]
+_FIRST_FORMAT_STATE = ("weight", "offset", "landmarks", "sharpness")
 
 
-class Branch(nn.Module):
-    """Its buffers are empty until it is fitted, and those that its configuration has no use for stay so."""
+class Branch:
+    """A family's head, and what the product fits around it. A tensor that the configuration has no use for is None."""
 
-    mean: Tensor
-    scale: Tensor
-    landmarks: Tensor
-    sharpness: Tensor
-    weight: Tensor  # the closed form
-    offset: Tensor
-    query_side: Tensor  # the whitening of queries, folded into the video's vector
+    def __init__(self, family: Family, plan: HeadPlan, loader: BatchLoader, make_head: HeadMaker) -> None:
+        self._family, self._plan, self._config, self.loader = family, plan, plan.config, loader
+        self.head = make_head(family, plan)
+        self._residual: Tensor | None = None  # the second stage
+        self._query_side: Tensor | None = None  # the whitening of queries, folded into the video's vector
 
-    def __init__(self, config: Mapping[str, Any], variant: str, steps: int, inputs: int, outputs: int) -> None:
-        super().__init__()
-        self.config, self.variant = config, variant
-        for name in _BUFFERS:
-            self.register_buffer(name, torch.empty(0))
-        kind = NETWORKS.get(config["family"])
-        self.network = kind(config, steps, inputs) if kind else None
-        self.projection = nn.Linear(self.network.width, outputs) if self.network else None
+    def training_data(self, training_set: TrainingSet) -> TrainingData:
+        return TrainingData(training_set, self.loader, self._config)
 
-    def reader(self, clips: FeatureCache) -> Reader:
-        config = self.config
-        sampling = config.get("sampler", "all"), config.get("tokens", 0)
-        return Reader(clips, self.variant, *sampling, tokens=reads_tokens(config), whole=config.get("context", False))
-
-    def _standardised(self, x: Tensor) -> Tensor:
-        return torch.addcmul(-self.mean / self.scale, x, 1 / self.scale) if self.scale.numel() else x
-
-    def forward(self, view: View) -> Tensor:
-        """Unit vectors, in the whitened space where losses are taken."""
-        view = view.map(self._standardised)
-        outputs = []
-        if self.weight.numel():
-            x = view.local
-            x = closed_forms.gaussian(x, self.landmarks, self.sharpness) if self.landmarks.numel() else x
-            outputs.append(torch.addmm(self.offset, x, self.weight))
-        if self.network is not None and self.projection is not None:
-            outputs.append(self.projection(self.network(view)))
-        return F.normalize(sum(outputs[1:], outputs[0]).float(), dim=1)
-
-    def towards_queries(self, x: Tensor) -> Tensor:
-        """Queries into the whitened space, or outputs out of it: the matrix is symmetric."""
-        return x @ self.query_side if self.query_side.numel() else x
-
-    @torch.no_grad()
-    def fit(self, reader: Reader, examples: Examples) -> None:
-        """Everything that takes no gradient steps."""
-        config, inputs = self.config, reader.local(examples.spans)
+    def fit(self, training_set: TrainingSet) -> TrainingData:
+        """Everything that takes no epochs."""
+        config, loader = self._config, self.loader
         if config["standardise"]:
-            deviation = inputs.std(0)
-            self.mean, self.scale = inputs.mean(0), torch.where(deviation > 1e-6 * deviation.max(), deviation, 1)
-            inputs = self._standardised(inputs)
-        if power := config["whiten"] + config["whiten_query"]:
-            self.query_side = examples.whitening(power, config["whiten_floor"])
-        if "penalty" not in config:
-            return
-        targets = examples.targets(config)
-        targets = targets - targets.mean(0) if config["centre"] else targets
-        weight, offset = self._solve(examples, inputs, targets)
-        whitening = examples.whitening(config["whiten"], config["whiten_floor"])
-        self.weight, self.offset = weight @ whitening, offset @ whitening
-        if self.projection is not None:
-            size = torch.addmm(self.offset, inputs, self.weight).square().mean().sqrt().clamp_min(1e-12) / _START_SIZE
-            self.weight, self.offset = self.weight / size, self.offset / size
-            self.projection.weight.zero_()
-            self.projection.bias.zero_()
+            means = loader.raw_means(training_set.spans)
+            deviation = means.std(0)
+            loader.mean, loader.scale = means.mean(0), torch.where(deviation > 1e-6 * deviation.max(), deviation, 1)
+        train = self.training_data(training_set)
+        if config["whiten"] + config["whiten_query"]:
+            self._query_side = train.query_whitening.clone()
+        self.head.fit(train)
+        if not self._family.is_network and config.get("refine"):
+            captions, owner = training_set.bank
+            outputs, queries = self._outputs(training_set.spans), _times(captions, self._query_side)
+            steps, rate = config["refine"], config["refine_lr"]
+            self._residual = fit_residual(outputs, queries, owner, steps, rate, self._plan.seed)
+        return train
 
-    def _solve(self, examples: Examples, inputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-        config = self.config
-        if config["family"] == "kernel":
-            self.landmarks = inputs[spread(len(inputs), MAX_LANDMARKS)]
-            self.sharpness = config["gamma"] / inputs.var(0).sum().clamp_min(1e-12)[None]
-            return closed_forms.solve_kernel(config, inputs, targets, self.landmarks, self.sharpness)
-        steps = None
-        if config.get("steadiness"):
-            scale = self.scale if self.scale.numel() else torch.ones_like(inputs[0])
-            steps = closed_forms.step_scatter(examples, self.variant, scale)
-        return closed_forms.solve(config, inputs, targets, steps)
+    def vectors(self, spans: Spans) -> Tensor:
+        """spans x CLIP's width"""
+        outputs = self._outputs(spans)
+        return _times(outputs if self._residual is None else refined(outputs, self._residual), self._query_side)
+
+    def _outputs(self, spans: Spans) -> Tensor:
+        """Unit vectors, in the whitened space."""
+        loader, hidden = self.loader, self._config.get("width", 0) if self._family.is_built_in else 0
+        steps = loader.steps if spans.bounds is None else loader.stored_steps
+        runs = blocks(len(spans), steps * max(loader.width, 3 * hidden))
+        return F.normalize(torch.cat([self.head.translate(loader.batch(spans[run])) for run in runs]), dim=1)
+
+    def tensors(self) -> Tensors:
+        own = {"mean": self.loader.mean, "scale": self.loader.scale, "query_side": self._query_side}
+        return self.head.tensors("model") | _present(own | {"residual": self._residual})
+
+    def restore(self, tensors: Tensors) -> None:
+        self.loader.mean, self.loader.scale = tensors.get("mean"), tensors.get("scale")
+        self._query_side, self._residual = tensors.get("query_side"), tensors.get("residual")
+        if not self._family.is_network:  # model format 1 held a closed form's state, already whitened, unprefixed
+            tensors = tensors | {f"state.{name}": tensors[name] for name in _FIRST_FORMAT_STATE if name in tensors}
+        self.head.restore(tensors, "model")
 
 
-class ClipBranch(Branch):
+class ClipBranch:
     """The mean of CLIP's own frames, untrained."""
 
-    def __init__(self, config: Mapping[str, Any], variant: str, steps: int, inputs: int, outputs: int) -> None:
-        kept = {name: config.get(name, 0.0) for name in ("clip_centre", "clip_whiten", "whiten_floor")}
-        super().__init__({"family": "clip", **kept}, variant, steps, inputs, outputs)
+    def __init__(self, config: Mapping[str, Any], features: FeatureCache) -> None:
+        self._config, self._features = config, features
+        self._offset = torch.zeros(1, device=features.device)
+        self._query_side: Tensor | None = None
 
-    def forward(self, view: View) -> Tensor:
-        return F.normalize(self.towards_queries(F.normalize(view.local, dim=1) - self.offset), dim=1)
+    def fit(self, training_set: TrainingSet) -> None:
+        self._offset = self._config.get("clip_centre", 0) * F.normalize(training_set.frame_mean, dim=1).mean(0)
+        if power := self._config.get("clip_whiten"):
+            self._query_side = training_set.whitening(power, self._config["whiten_floor"])
 
-    def fit(self, reader: Reader, examples: Examples) -> None:
-        self.offset = self.config["clip_centre"] * F.normalize(examples.frame_mean, dim=1).mean(0)
-        if power := self.config["clip_whiten"]:
-            self.query_side = examples.whitening(power, self.config["whiten_floor"])
+    def vectors(self, spans: Spans) -> Tensor:
+        frames = F.normalize(span_means(self._features, FRAMES, spans), dim=1)
+        return _times(F.normalize(_times(frames - self._offset, self._query_side), dim=1), self._query_side)
+
+    def tensors(self) -> Tensors:
+        return _present({"offset": self._offset, "query_side": self._query_side})
+
+    def restore(self, tensors: Tensors) -> None:
+        self._offset, self._query_side = tensors["offset"], tensors.get("query_side")
+
+
+def _times(rows: Tensor, matrix: Tensor | None) -> Tensor:
+    return rows if matrix is None else rows @ matrix
+
+
+def _present(tensors: Mapping[str, Tensor | None]) -> Tensors:
+    return {name: value for name, value in tensors.items() if value is not None}

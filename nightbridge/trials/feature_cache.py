@@ -1,9 +1,10 @@
 """A store's videos as tensors on a device, with the work that trials share done once."""
 
 import zlib
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -12,6 +13,7 @@ import torch.nn.functional as F
 from cachetools import LRUCache
 from torch import Tensor
 
+from nightbridge.blocks import blocks
 from nightbridge.features.samplers import NEEDS_CLIP, pick, spaced
 from nightbridge.features.store import FRAMES, TEXT, Store
 from nightbridge.search_space.shape import arrays_of
@@ -19,14 +21,7 @@ from nightbridge.search_space.shape import arrays_of
 CACHE_BYTES = 256 << 20
 CPU_RESIDENT_BYTES = 48 << 20  # larger arrays stay memory-mapped, where all workers share them
 GPU_RESIDENT_SHARE = 0.15  # of the card's free memory, for one array
-BLOCK_VALUES = 1 << 22
 Cached = TypeVar("Cached")
-
-
-def blocks(count: int, values_each: int) -> Iterator[slice]:
-    """Runs of rows that are small enough to hold at once."""
-    step = max(1, BLOCK_VALUES // max(1, values_each))
-    return (slice(start, min(count, start + step)) for start in range(0, count, step))
 
 
 def spread(count: int, limit: int) -> Tensor:
@@ -67,27 +62,23 @@ class Spans:
 
     video: Tensor  # positions in the store
     bounds: Tensor | None = None  # spans x (start, end), as shares of the video's length
+    cells: Tensor | None = None  # spans x (start, length), in chunks
 
     def __len__(self) -> int:
         return len(self.video)
 
     def __getitem__(self, index: Tensor | slice) -> "Spans":
-        return Spans(self.video[index], None if self.bounds is None else self.bounds[index])
-
-    def weights(self, steps: int) -> Tensor:
-        """Spans x steps: each time step's share of the span."""
-        assert self.bounds is not None
-        edges = torch.linspace(0, 1, steps + 1, device=self.bounds.device)
-        covered = torch.minimum(self.bounds[:, 1:], edges[1:]) - torch.maximum(self.bounds[:, :1], edges[:-1])
-        covered = covered.clamp_min(0) + 1e-9
-        return covered / covered.sum(1, keepdim=True)
+        return Spans(*(None if part is None else part[index] for part in (self.video, self.bounds, self.cells)))  # type: ignore[arg-type]
 
 
 class FeatureCache:
+    """A store's arrays on a device, and what trials have computed from them."""
+
     def __init__(self, store: Store, device: torch.device) -> None:
         self.store, self.device = store, device
         self._rows: dict[str, Rows] = {}
-        self._cache: LRUCache[Hashable, Any] = LRUCache(CACHE_BYTES, _bytes_of)
+        pooled_bytes = sum(4 * len(store.videos) * array.shape[-1] for array in store.arrays.values())
+        self._cache: LRUCache[Hashable, Any] = LRUCache(CACHE_BYTES + pooled_bytes, _bytes_of)
 
     def cached(self, key: Hashable, compute: Callable[[], Cached]) -> Cached:
         """A tensor, or a tuple of tensors, that callers must not change."""
@@ -147,10 +138,13 @@ class FeatureCache:
         def compute(name: str) -> Tensor:
             steps, width = self.size(name)
             videos = torch.arange(len(self.store.videos), device=self.device)
-            return torch.cat([self.tokens(name, videos[b], picks).mean(1) for b in blocks(len(videos), steps * width)])
+            pooled = torch.empty(len(videos), width, device=self.device)
+            for block in blocks(len(videos), steps * width):
+                pooled[block] = self.tokens(name, videos[block], picks).mean(1)
+            return pooled
 
         how = None if picks is None else (sampler, count, variant if sampler == "motion" else None)
-        parts = [self.cached(("pooled", name, how), lambda name=name: compute(name)) for name in arrays_of(variant)]  # type: ignore[misc]
+        parts = [self.cached(("pooled", name, how), partial(compute, name)) for name in arrays_of(variant)]
         return parts[0] if len(parts) == 1 else torch.cat(parts, -1)
 
 

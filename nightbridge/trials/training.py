@@ -1,110 +1,121 @@
-"""Fitting one configuration: the closed form, then epochs with early stopping, pruning and snapshots."""
+"""Fitting one translator: what takes no epochs, then epochs with early stopping, pruning and snapshots."""
 
-import json
-import time
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
+import msgspec
 import safetensors.torch
 import torch
 
-from nightbridge.trials.examples import Examples
-from nightbridge.trials.stepping import Stepper
-from nightbridge.trials.translator import Translator, to_bytes
+from nightbridge import awake
+from nightbridge.search_space.cost import starts_from_ridge
+from nightbridge.trials.branch import Branch
+from nightbridge.trials.heads import Part, Tensors, under
+from nightbridge.trials.progress import Limits, Point, Progress
+from nightbridge.trials.training_data import TrainingData
+from nightbridge.trials.training_set import TrainingSet
+from nightbridge.trials.translator import Translator, prefixed, to_bytes
 
-
-@dataclass(frozen=True)
-class Limits:
-    score_every: int = 1  # epochs
-    bars: Sequence[Sequence[float]] = ()  # (epoch, score): prune a trial that has not reached the score by then
-    seconds: float = float("inf")  # end here, and keep the best epoch so far
-    pause_after: float = float("inf")  # seconds, after which a snapshot is handed back
-    epochs: int | None = None  # run exactly so many and keep the last, whatever it scores
-
-
-@dataclass
-class Progress:
-    epoch: int = 0
-    best_epoch: int = 0
-    curve: list[dict[str, Any]] = field(default_factory=list)
-    ended: str | None = None  # None while paused
-
-    @property
-    def best(self) -> float:
-        return float(max((point["score"] for point in self.curve), default=-1))
+Score = Callable[[Translator], float]
 
 
 class Training:
-    """Randomness is seeded anew each epoch, so a run that pauses ends exactly like one that does not."""
+    """Whoever runs it scores it: all that it learns of the validation videos is that one number."""
 
-    def __init__(self, config: Mapping[str, Any], seed: int, examples: Examples, snapshot: bytes | None = None) -> None:
-        self._began, self._seed, self._examples = time.perf_counter(), seed, examples
-        self._reseed(0)
-        self.translator = Translator(config, examples.clips, examples.width)
-        self.progress = Progress()
+    def __init__(self, translator: Translator, training_set: TrainingSet, snapshot: bytes | None = None) -> None:
+        self._began, self._set = awake.now(), training_set
+        self.translator, self.progress = translator, Progress()
+        self._networks: list[tuple[Branch, TrainingData]] = []
+        self._best: Tensors = {}
         saved = safetensors.torch.load(snapshot) if snapshot else {}
-        if saved:
-            self.translator.restore(saved)
-            self.progress = Progress(**json.loads(saved["progress"].numpy().tobytes()))
-        else:
-            self.translator.fit(examples)
-        self._best = {name[5:]: tensor for name, tensor in saved.items() if name.startswith("best.")}
-        self._stepper = Stepper(self.translator, examples) if "epochs" in config else None
-        if saved and self._stepper:
-            self._stepper.restore(saved)
+        if "training" in saved:  # a snapshot of 0.1.0 has none, and its trial starts again
+            self._restore(saved)
+            return
+        for branch in translator.branches:
+            train = branch.fit(training_set)
+            if train and translator.family and translator.family.is_network and isinstance(branch, Branch):
+                self._networks.append((branch, train))
 
-    def _reseed(self, epoch: int) -> None:
-        seed = hash((self._seed, epoch)) % 2**63
-        torch.default_generator.manual_seed(seed)
-        if self._examples.clips.device.type != "cpu":
-            torch.manual_seed(seed)
+    def run_for(self, epochs: int) -> Translator:
+        """Train for a known number of epochs and keep the last, without looking at any held-out video."""
+        with self._freeing():
+            while self._networks and self.progress.epoch < epochs:
+                self._epoch()
+        self.translator.calibrate(self._set)
+        return self.translator
 
-    def run(self, limits: Limits, score: Callable[[Translator], float]) -> Progress:
-        progress, config = self.progress, self.translator.config
-        last = config.get("epochs", 0) if limits.epochs is None else limits.epochs
-        if self._stepper and limits.epochs is None and config["start"] != "scratch" and not progress.curve:
+    def run(self, limits: Limits, score: Score) -> Progress:
+        """Until it ends, with the best epoch kept, or until it pauses."""
+        progress, translator = self.progress, self.translator
+        if not self._networks or not translator.family:
+            translator.calibrate(self._set)
+            return Progress(ended="closed form")
+        if starts_from_ridge(translator.family, translator.config) and not progress.curve:
             self._note(None, score)
-        while self._stepper and progress.epoch < last and not progress.ended:
-            self._reseed(progress.epoch + 1)
-            loss = self._stepper.epoch(progress.epoch)
-            progress.epoch += 1
-            if limits.epochs is None:
-                late = time.perf_counter() - self._began > limits.seconds
-                if late or progress.epoch % limits.score_every == 0 or progress.epoch == last:
+        with self._freeing():
+            while not progress.ended:
+                loss = self._epoch()
+                is_late = awake.now() - self._began > limits.seconds
+                if is_late or progress.epoch % limits.score_every == 0 or progress.epoch >= translator.config["epochs"]:
                     self._note(loss, score)
-                    progress.ended = self._reason_to_end(limits, last, late)
-                if not progress.ended and time.perf_counter() - self._began > limits.pause_after:
+                    progress.ended = self._reason_to_end(limits, is_late)
+                if not progress.ended and awake.now() - self._began > limits.pause_after:
                     return progress
-        progress.ended = progress.ended or ("last epoch" if self._stepper else "closed form")
-        if self._best:
-            self.translator.restore(self._best)
-        else:
-            progress.best_epoch = progress.epoch
-            self.translator.calibrate(self._examples)
+        self._set_tensors(self._best, "trained")
+        translator.calibrate(self._set)
         return progress
 
-    def _note(self, loss: float | None, score: Callable[[Translator], float]) -> None:
-        self.translator.calibrate(self._examples)
+    def snapshot(self) -> bytes:
+        state = torch.frombuffer(bytearray(msgspec.json.encode(self.progress)), dtype=torch.uint8)
+        parts = prefixed("optimiser.", self._tensors("optimiser")) | prefixed("best.", self._best)
+        return to_bytes(self.translator.tensors() | parts | {"training": state})
+
+    def _restore(self, saved: Tensors) -> None:
+        self.translator.restore(saved)
+        branches = [branch for branch in self.translator.branches if isinstance(branch, Branch)]
+        self._networks = [(branch, branch.training_data(self._set)) for branch in branches]
+        self._set_tensors(under("optimiser.", saved), "optimiser")
+        self._best = under("best.", saved)
+        self.progress = msgspec.json.decode(saved["training"].numpy().tobytes(), type=Progress)
+
+    @contextmanager
+    def _freeing(self) -> Iterator[None]:
+        try:
+            yield
+        finally:
+            for branch, _ in self._networks:
+                branch.head.end_training()
+
+    def _epoch(self) -> float:
+        """Branches share no weights, so each learns as if it were alone."""
+        loss = sum(branch.head.epoch(train, self.progress.epoch) for branch, train in self._networks)
+        self.progress.epoch += 1
+        return loss
+
+    def _note(self, loss: float | None, score: Score) -> None:
+        self.translator.calibrate(self._set)
         value, progress = score(self.translator), self.progress
         if value > progress.best:
             progress.best_epoch = progress.epoch
-            self._best = {name: value.detach().clone() for name, value in self.translator.named_parameters()}
-            self._best["bank_offsets"] = self.translator.bank_offsets.clone()
-        progress.curve.append({"epoch": progress.epoch, "loss": loss, "score": value})
+            self._best = {name: tensor.clone() for name, tensor in self._tensors("trained").items()}
+        progress.curve.append(Point(progress.epoch, loss, value))
 
-    def _reason_to_end(self, limits: Limits, last: int, late: bool) -> str | None:
-        progress = self.progress
-        if progress.epoch == last:
+    def _reason_to_end(self, limits: Limits, is_late: bool) -> str | None:
+        progress, config = self.progress, self.translator.config
+        if progress.epoch >= config["epochs"]:
             return "last epoch"
-        if progress.epoch - progress.best_epoch >= self.translator.config["patience"]:
+        if progress.epoch - progress.best_epoch >= config["patience"]:
             return "no better score"
-        if any(progress.epoch >= epoch and progress.best < bar for epoch, bar in limits.bars):
+        if any(progress.epoch >= epoch and progress.best < needed for epoch, needed in limits.pruning_thresholds):
             return "pruned"
-        return "time limit" if late else None
+        return "time limit" if is_late else None
 
-    def snapshot(self) -> bytes:
-        assert self._stepper
-        progress = torch.frombuffer(bytearray(json.dumps(asdict(self.progress)).encode()), dtype=torch.uint8)
-        best = {f"best.{name}": tensor for name, tensor in self._best.items()}
-        return to_bytes(self.translator.tensors() | self._stepper.tensors() | best | {"progress": progress})
+    def _tensors(self, part: Part) -> Tensors:
+        found: Tensors = {}
+        for index, (branch, _) in enumerate(self._networks):
+            found |= prefixed(f"{index}.", branch.head.tensors(part))
+        return found
+
+    def _set_tensors(self, tensors: Tensors, part: Part) -> None:
+        for index, (branch, _) in enumerate(self._networks):
+            branch.head.restore(under(f"{index}.", tensors), part)

@@ -1,131 +1,157 @@
 """A whole model: its branches, fused late, and a query bank. A caption's score is caption . vector + bias."""
 
-from collections.abc import Mapping, Sequence
+import copy
+from collections.abc import Mapping
 from typing import Any
 
 import safetensors.torch
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from nightbridge.features.samplers import NEEDS_CLIP
 from nightbridge.features.store import FRAMES
-from nightbridge.search_space.cost import MAX_RIVALS, reads_tokens
-from nightbridge.search_space.shape import arrays_of
-from nightbridge.trials.branch import Branch, ClipBranch
-from nightbridge.trials.examples import Examples
-from nightbridge.trials.feature_cache import FeatureCache, Spans, blocks, spread
+from nightbridge.search_space.cost import MAX_BALANCING_VIDEOS
+from nightbridge.search_space.family import Family
+from nightbridge.search_space.shape import arrays_read  # noqa: F401
+from nightbridge.translators.query_bank import balanced_offsets, bias_of
+from nightbridge.translators.span_prior import look_up
+from nightbridge.trials.batch_loader import BatchLoader
+from nightbridge.trials.branch import Branch, ClipBranch, HeadMaker
+from nightbridge.trials.family_code import FamilyError, place_of
+from nightbridge.trials.feature_cache import FeatureCache, Spans, spread
+from nightbridge.trials.heads import HeadPlan, Tensors, local_head, under
+from nightbridge.trials.training_set import TrainingSet
 
-_BALANCING_ROUNDS = 3
-
-
-def untrained_clip(beta: float | None = None) -> dict[str, Any]:
-    """The configuration of the reference model. It is no point of the search space."""
-    return {"family": "clip", "variant": FRAMES, "bank": "plain" if beta else "none", "beta": beta or 1.0}
-
-
-def clip_alone(config: Mapping[str, Any]) -> dict[str, Any]:
-    """A fused configuration without its translator, and with the same query bank."""
-    kept = ("bank", "beta", "centre", "clip_centre", "clip_whiten", "whiten_floor")
-    return untrained_clip() | {name: config[name] for name in kept if name in config}
+_SAME_VECTOR = 2e-3  # the relative difference that rounding may explain
 
 
-def arrays_read(config: Mapping[str, Any]) -> list[str]:
-    needs_frames = "fusion" in config or config.get("sampler") in NEEDS_CLIP
-    return list(dict.fromkeys([*arrays_of(config["variant"]), *([FRAMES] if needs_frames else [])]))
+class Translator:
+    """It is given training data and returns vectors. It never scores itself."""
 
+    def __init__(
+        self,
+        family: Family | None,
+        config: Mapping[str, Any],
+        features: FeatureCache,
+        outputs: int,
+        *,
+        seed: int = 0,
+        make_head: HeadMaker = local_head,
+    ) -> None:
+        """Without a family it is CLIP's frames alone. `make_head` decides where the family's code runs."""
+        self.family, self.config, self.features = family, config, features
+        self.branches: list[Branch | ClipBranch] = []
+        variants = [config["variant"], *([FRAMES] if config.get("appearance") == "trained" else [])] if family else []
+        for variant in variants:
+            assert family
+            loader = BatchLoader(features, variant, family, config)
+            steps = loader.stored_steps if family.takes_span else loader.steps
+            plan = HeadPlan(dict(config), steps, loader.width, outputs, seed, str(features.device))
+            self.branches.append(Branch(family, plan, loader, make_head))
+        if family is None or config.get("appearance") == "untrained":
+            self.branches.append(ClipBranch(config, features))
+        self.weights = [config["fusion"], 1.0] if self.is_fused else [1.0]
+        self.bank: Tensor | None = None  # training captions; or their mean alone, which centres the queries
+        self.bank_offsets = torch.empty(0)  # each one's logarithmic weight
+        self.span_prior: Tensor | None = None  # starts x lengths
 
-class Translator(nn.Module):
-    bank: Tensor  # training captions; or their mean alone, which centres the queries
-    bank_offsets: Tensor  # each one's logarithmic weight
+    @property
+    def is_fused(self) -> bool:
+        return len(self.branches) > 1
 
-    def __init__(self, config: Mapping[str, Any], clips: FeatureCache, outputs: int) -> None:
-        super().__init__()
-        self.config, self.clips = config, clips
-        kinds = [(ClipBranch if config["family"] == "clip" else Branch, config["variant"])]
-        self.weights = [1.0]
-        if "fusion" in config:
-            kinds.append((ClipBranch if config["appearance"] == "untrained" else Branch, FRAMES))
-            self.weights = [config["fusion"], 1.0]
-        self.branches = [kind(config, variant, *clips.size(variant), outputs) for kind, variant in kinds]
-        self.parts = nn.ModuleList(self.branches)
-        self.readers = [branch.reader(clips) for branch in self.branches]
-        self.register_buffer("bank", torch.empty(0))
-        self.register_buffer("bank_offsets", torch.empty(0))
-        self.to(clips.device)
-
-    def fit(self, examples: Examples) -> None:
-        for branch, reader in zip(self.branches, self.readers, strict=True):
-            branch.fit(reader, examples)
-
-    @torch.no_grad()
-    def calibrate(self, examples: Examples) -> None:
+    def calibrate(self, training_set: TrainingSet) -> None:
         """Fill the query bank, from training data alone. A balanced one must be filled again when weights change."""
-        if self.config["bank"] != "none":
-            self.bank, owner = examples.bank
-        elif self.config.get("centre"):
-            self.bank = examples.caption_mean.mean(0, keepdim=True).half().float()
+        config = self.config
+        if config.get("prior") and training_set.span_log_rates is not None:
+            self.span_prior = config["prior"] * training_set.span_log_rates
+        if config["bank"] != "none":
+            self.bank, owner = training_set.bank
+        elif config.get("centre"):
+            self.bank = training_set.caption_mean.mean(0, keepdim=True).half().float()
+        else:
+            return
         self.bank_offsets = self.bank.new_zeros(len(self.bank))
+        if config["bank"] == "balanced":
+            videos = spread(len(training_set), MAX_BALANCING_VIDEOS).to(self.features.device)
+            vectors = self.vectors(training_set.spans[videos])
+            self.bank_offsets = balanced_offsets(self.bank, vectors, owner[:, None] == videos, config["beta"])
+
+    def clip_alone(self, training_set: TrainingSet) -> "Translator":
+        """A fused model without its translator: the same appearance branch, bank and prior."""
+        alone = copy.copy(self)
+        alone.branches, alone.weights = self.branches[1:], self.weights[1:]
         if self.config["bank"] == "balanced":
-            # Sinkhorn's scaling: a caption that suits many training videos says less about which ones are hubs.
-            rivals = spread(len(examples), MAX_RIVALS).to(self.clips.device)
-            logits = self.bank @ (self.config["beta"] * self.vectors(examples.spans[rivals])).T
-            logits.masked_fill_(owner[:, None] == rivals, -torch.inf)
-            peaks = logits.amax(1)
-            odds, weights = logits.sub_(peaks[:, None]).clamp_(min=-60).exp_(), torch.ones_like(peaks)
-            for _ in range(_BALANCING_ROUNDS):
-                weights = 1 / (odds @ (1 / (weights @ odds).clamp_min(1e-20)))
-            offsets = weights.log() - peaks
-            self.bank_offsets = offsets - offsets.mean()
+            alone.calibrate(training_set)
+        return alone
 
-    @torch.no_grad()
     def vectors(self, spans: Spans) -> Tensor:
-        self.eval()
-        reader = self.readers[0]
-        steps = reader.steps if spans.bounds is not None or reads_tokens(self.config) else 1
-        parts = []
-        for block in blocks(len(spans), steps * max(reader.width, 3 * self.config.get("width", 0))):
-            each = zip(self.weights, self.branches, self.readers, strict=True)
-            outputs = [
-                weight * branch.towards_queries(branch(read.view(spans[block]))) for weight, branch, read in each
-            ]
-            parts.append(sum(outputs[1:], outputs[0]))
-        return torch.cat(parts)
+        """spans x CLIP's width"""
+        outputs = [weight * branch.vectors(spans) for weight, branch in zip(self.weights, self.branches, strict=True)]
+        return sum(outputs[1:], outputs[0])
 
-    @torch.no_grad()
     def embed(self, spans: Spans) -> tuple[Tensor, Tensor]:
         """Vectors and biases. Each depends on its own span alone."""
-        vectors, beta = self.vectors(spans), self.config.get("beta", 1.0)
+        vectors = self.vectors(spans)
         bias = vectors.new_zeros(len(vectors))
-        for block in blocks(len(vectors), len(self.bank)) if len(self.bank) else ():
-            logits = torch.addmm(self.bank_offsets, vectors[block], self.bank.T, alpha=beta)
-            bias[block] = -logits.logsumexp(1) / beta
+        if self.bank is not None:
+            bias = bias_of(vectors, self.bank, self.bank_offsets, self.config.get("beta", 1.0))
+        if self.span_prior is not None and spans.cells is not None:
+            bias += look_up(self.span_prior, spans.cells)
         if not (vectors.isfinite().all() and bias.isfinite().all()):
             raise FloatingPointError("the translator's outputs are not finite (NaN or infinity)")
         return vectors, bias
 
-    def tensors(self) -> dict[str, Tensor]:
-        state = {name: value for name, value in self.state_dict().items() if value.numel()}
-        return {name: value.half() if name == "bank" else value for name, value in state.items()}
+    def require_independent_rows(self, spans: Spans) -> None:
+        """Refuse a written family whose output for one video changes with the others that it is given."""
+        if self.family is None or self.family.is_built_in:
+            return
+        branch, some = self.branches[0], spread(len(spans), 7).flip(0).to(spans.video.device)
+        apart = torch.cat([branch.vectors(spans[some[:1]]), branch.vectors(spans[some[1:]])])
+        together = branch.vectors(spans)[some]
+        if not together.isfinite().all():
+            return  # `embed` reports that
+        if not ((apart - together).norm(dim=1) <= _SAME_VECTOR * together.norm(dim=1)).all():
+            place = place_of(self.family, "Network" if self.family.is_network else "translate")
+            raise FamilyError(
+                f"{place} gives a video another output when it comes alone or with other videos. Each row must "
+                "depend on its own video alone, and on nothing random: take any statistics from the training data."
+            )
+
+    def tensors(self) -> Tensors:
+        found: Tensors = {}
+        for index, branch in enumerate(self.branches):
+            found |= prefixed(f"parts.{index}.", branch.tensors())
+        if self.bank is not None:
+            found |= {"bank": self.bank.half(), "bank_offsets": self.bank_offsets}
+        return found if self.span_prior is None else found | {"span_prior": self.span_prior}
 
     def restore(self, tensors: Mapping[str, Tensor]) -> None:
-        for name, _ in list(self.named_buffers(remove_duplicate=False)):
-            if name in tensors:
-                path, _, leaf = name.rpartition(".")
-                setattr(self.get_submodule(path), leaf, tensors[name].to(self.clips.device).float())
-        with torch.no_grad():
-            for name, parameter in self.named_parameters():
-                parameter.copy_(tensors[name])
+        tensors = {name: value.to(self.features.device) for name, value in tensors.items()}
+        for index, branch in enumerate(self.branches):
+            branch.restore(under(f"parts.{index}.", tensors))
+        if "bank" in tensors:
+            self.bank, self.bank_offsets = tensors["bank"].float(), tensors["bank_offsets"]
+        self.span_prior = tensors.get("span_prior")
+
+    def load(self, weights: bytes) -> "Translator":
+        self.restore(safetensors.torch.load(weights))
+        return self
 
 
-def to_bytes(tensors: Mapping[str, Tensor], notes: dict[str, str] | None = None) -> bytes:
-    return safetensors.torch.save({name: value.detach().cpu().contiguous() for name, value in tensors.items()}, notes)
-
-
-def load_translator(config: Mapping[str, Any], clips: FeatureCache, outputs: int, weights: bytes) -> Translator:
-    translator = Translator(config, clips, outputs)
-    translator.restore(safetensors.torch.load(weights))
+def untrained_clip(training_set: TrainingSet, beta: float | None = None) -> Translator:
+    """The reference model, with a query bank if there is a `beta`. It is no point of the search space."""
+    config = {"bank": "plain", "beta": beta} if beta else {"bank": "none"}
+    translator = Translator(None, config, training_set.features, training_set.width)
+    translator.calibrate(training_set)
     return translator
 
 
-def named(prefix: str, tensors: Sequence[Tensor]) -> dict[str, Tensor]:
-    return {f"{prefix}.{index}": tensor for index, tensor in enumerate(tensors)}
+def to_bytes(tensors: Mapping[str, Tensor]) -> bytes:
+    copies = {
+        name: value.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
+        for name, value in tensors.items()
+    }
+    return safetensors.torch.save(copies)  # it refuses tensors that share memory
+
+
+def prefixed(prefix: str, tensors: Mapping[str, Tensor]) -> Tensors:
+    return {prefix + name: value for name, value in tensors.items()}

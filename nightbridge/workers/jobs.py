@@ -1,36 +1,47 @@
-"""What a worker does: it loads the features once, then answers jobs."""
+"""What a worker does: it loads the features once, then answers jobs. Here the trainer and the evaluator meet."""
 
 import os
 import platform
+from collections.abc import Hashable
 
 import msgspec
 import numpy as np
-import psutil
 import torch
+from cachetools import LRUCache
 
-from nightbridge import awake
+from nightbridge import awake, resources
 from nightbridge.devices import describe_device, open_device
 from nightbridge.errors import InputError
 from nightbridge.evaluation.evaluator import Evaluator
 from nightbridge.evaluation.intervals import Tally
+from nightbridge.features.extra_store import ExtraStore
 from nightbridge.features.store import Store
 from nightbridge.files import sha256
+from nightbridge.study.extras import open_extras
 from nightbridge.study.splits import make_folds, open_splits
 from nightbridge.text import one_line
-from nightbridge.trials.feature_cache import FeatureCache
-from nightbridge.trials.training import Limits, Training
+from nightbridge.trials.extras import groups_of
+from nightbridge.trials.family_code import is_out_of_memory
+from nightbridge.trials.feature_cache import FeatureCache, spread
+from nightbridge.trials.progress import Point
+from nightbridge.trials.training import Training
 from nightbridge.trials.translator import Translator, to_bytes
 from nightbridge.workers import messages
-from nightbridge.workers.messages import Checkpoint, Failed, Job, Point, Result
+from nightbridge.workers.messages import Checkpoint, Failed, Job, Result
+from nightbridge.workers.sandboxed_head import Heads
+
+CHECK_VIDEOS = 512  # on which a written family is tried before the search
+KEPT_FOLDS = 5
 
 
 class JobHandler:
     """It is given the training and validation videos alone, so no job can reach the test split."""
 
-    def __init__(self, store: Store | None = None) -> None:
-        """`store` holds those videos, in that order, where the worker cannot read the store's folder."""
-        self._store = store
-        self._fold: tuple[tuple[int, ...], Evaluator] | None = None
+    def __init__(self, store: Store | None = None, extras: list[ExtraStore] | None = None) -> None:
+        """`store` holds those videos, in that order, where the worker cannot read the stores' folders."""
+        self._store, self._extra_stores = store, extras
+        self._evaluators: LRUCache[Hashable, Evaluator] = LRUCache(KEPT_FOLDS)
+        self._heads = Heads()
 
     def handle(self, job: Job) -> Result:
         """Do one job. Whatever goes wrong is a result too."""
@@ -42,8 +53,7 @@ class JobHandler:
         except torch.linalg.LinAlgError as error:
             result = Failed(f"the closed form has no stable solution: {one_line(error)}")
         except Exception as error:
-            memory = isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error)
-            cause = "out of memory" if memory else type(error).__name__
+            cause = "out of memory" if is_out_of_memory(error) else type(error).__name__
             result = Failed(f"{cause}: {one_line(error, 400)}", damaged=True)
         return msgspec.structs.replace(result, seconds=awake.now() - began)
 
@@ -59,24 +69,27 @@ class JobHandler:
                 return self._cross_validate(job)
             case messages.Fit():
                 return self._fit(job)
+            case messages.Check():
+                return self._check(job)
 
     def _load(self, job: messages.Load) -> messages.Loaded:
         torch.set_num_threads(1)  # workers side by side are faster than threads, and results repeat exactly
         torch.set_flush_denormal(True)
-        device = open_device(job.device, job.slot)
-        store = self._store or open_splits(job.folder, job.splits, job.registration)
-        self._cache, self._registration = FeatureCache(store, device), job.registration
+        device, registration = open_device(job.device, job.slot), job.registration
+        store = self._store or open_splits(job.folder, job.splits, registration)
+        extras = (self._extra_stores or []) if self._store else open_extras(job.folder, registration)
+        steps = max(store.arrays[name].shape[1] for name in registration.variants)
+        self._extras = [group for extra in extras for group in groups_of(extra, steps, device)]
+        self._features, self._registration = FeatureCache(store, device), registration
         self._groups = store.videos["group"].to_numpy(str)
-        train = len(job.splits["train"])
-        self._validation = Evaluator(
-            self._cache, job.registration, np.arange(train), np.arange(train, len(store.videos))
-        )
+        self._train, self._val = np.split(np.arange(len(store.videos)), [len(job.splits["train"])])
+        self._validation = self._evaluator(None, self._train, self._val)
         on_gpu = device.type == "cuda"
         return messages.Loaded(
             device=str(device),
             name=describe_device(device),
             cards=(1 if ":" in job.device else torch.cuda.device_count()) if on_gpu else 0,
-            memory=torch.cuda.mem_get_info()[1] if on_gpu else psutil.virtual_memory().total,
+            memory=torch.cuda.mem_get_info()[1] if on_gpu else resources.total_memory(),
             place=f"{platform.node()} {os.environ.get('CUDA_VISIBLE_DEVICES')} {device}",
         )
 
@@ -87,22 +100,20 @@ class JobHandler:
         )
 
     def _trial(self, job: messages.Trial) -> messages.Paused | messages.Finished:
-        evaluator, given = self._validation, job.limits
-        training = Training(job.config, job.seed, evaluator.examples, job.snapshot)
-        limits = Limits(given.score_every, given.pruning_thresholds, given.seconds, given.pause_after)
-        progress = training.run(limits, evaluator.score)
-        curve = [Point(**point) for point in progress.curve]
+        evaluator = self._validation
+        training = self._training(job, evaluator, job.snapshot)
+        progress = training.run(job.limits, evaluator.score)
         if not progress.ended:
             snapshot = training.snapshot()
-            return messages.Paused(curve, snapshot, sha256(snapshot))
-        metrics = evaluator.metrics(training.translator)
-        score, tally = metrics[evaluator.objective], self._by_group(evaluator, training.translator)
+            return messages.Paused(progress.curve, snapshot, sha256(snapshot))
+        metrics, by_video = evaluator.metrics(training.translator)
+        score, tally = metrics[evaluator.objective], self._by_group(evaluator, by_video)
         is_kept = progress.ended != "pruned" and (job.keep_above is None or score > job.keep_above)
         return messages.Finished(
             ended=progress.ended,
             epoch=progress.epoch,
             best_epoch=progress.best_epoch,
-            curve=curve or [Point(progress.epoch, None, score)],
+            curve=progress.curve or [Point(progress.epoch, None, score)],
             metrics=dict(metrics),
             hits=tally.hits.tolist(),
             counts=tally.counts.tolist(),
@@ -110,30 +121,61 @@ class JobHandler:
         )
 
     def _cross_validate(self, job: messages.Fold) -> messages.FoldTally:
-        key = (job.fold, job.folds)
-        if not self._fold or self._fold[0] != key:
-            held = make_folds(self._groups, job.folds, self._registration.seed) == job.fold
-            self._fold = None  # the last fold's memory goes first
-            evaluator = Evaluator(self._cache, self._registration, np.flatnonzero(~held), np.flatnonzero(held), key)
-            self._fold = key, evaluator
-        evaluator = self._fold[1]
-        tally = self._by_group(evaluator, evaluator.fit(job.config, job.seed, job.epochs))
-        return messages.FoldTally(tally.hits.tolist(), tally.counts.tolist())
+        key = (job.fold, job.folds, job.share, job.seed if job.share < 1 else None)
+        if key not in self._evaluators:
+            is_held = make_folds(self._groups, job.folds, self._registration.seed) == job.fold
+            train = _share_of(np.flatnonzero(~is_held), self._groups, job.share, job.seed)
+            self._evaluators[key] = self._evaluator(key, train, np.flatnonzero(is_held))
+        evaluator = self._evaluators[key]
+        translator = self._training(job, evaluator).run_for(job.epochs)
+        tally = self._by_group(evaluator, evaluator.tally(translator))
+        videos = len(evaluator.training_set.spans.video.unique())
+        return messages.FoldTally(tally.hits.tolist(), tally.counts.tolist(), videos)
 
     def _fit(self, job: messages.Fit) -> messages.Fitted:
-        evaluator = self._validation
         if job.with_validation:
-            every = np.arange(len(self._groups))
-            evaluator = Evaluator(self._cache, self._registration, every, evaluator.pool.videos, "refit")
-            return messages.Fitted(_checkpoint(evaluator.fit(job.config, job.seed, job.epochs), None))
-        translator = evaluator.fit(job.config, job.seed, job.epochs)
-        return messages.Fitted(_checkpoint(translator, evaluator), dict(evaluator.metrics(translator)))
+            everything = self._evaluator("refit", np.arange(len(self._groups)), self._val[:0])
+            return messages.Fitted(_checkpoint(self._training(job, everything).run_for(job.epochs), None))
+        translator = self._training(job, self._validation).run_for(job.epochs)
+        metrics, _ = self._validation.metrics(translator)
+        return messages.Fitted(_checkpoint(translator, self._validation), dict(metrics))
 
-    def _by_group(self, evaluator: Evaluator, translator: Translator) -> Tally:
-        return evaluator.tally(translator).by(self._groups[evaluator.pool.videos])
+    def _check(self, job: messages.Check) -> messages.Checked:
+        """One epoch on some of the training videos, and the way through a checkpoint."""
+        some = self._train[spread(len(self._train), CHECK_VIDEOS).numpy()]
+        evaluator = self._evaluator("check", some, some)
+        fitted, spans = self._training(job, evaluator).run_for(1), evaluator.gallery.spans
+        fitted.require_independent_rows(spans)
+        loaded = self._translator(job, evaluator).load(to_bytes(fitted.tensors()))
+        if not torch.allclose(loaded.embed(spans)[0], fitted.embed(spans)[0], atol=1e-3):
+            raise InputError(
+                f"{job.config['family']}.py gives other outputs once it is saved and loaded. Keep all that it learns "
+                "in its parameters, its buffers or the state that `fit` returns."
+            )
+        return messages.Checked()
+
+    def _evaluator(self, key: Hashable, train: np.ndarray, held: np.ndarray) -> Evaluator:
+        return Evaluator(self._features, self._registration, train, held, key, self._extras)
+
+    def _translator(self, job: messages.Fitting, evaluator: Evaluator) -> Translator:
+        self._heads.scope = evaluator.training_set.key
+        width = evaluator.training_set.width
+        return Translator(job.read_family(), job.config, self._features, width, seed=job.seed, make_head=self._heads)
+
+    def _training(self, job: messages.Fitting, evaluator: Evaluator, snapshot: bytes | None = None) -> Training:
+        return Training(self._translator(job, evaluator), evaluator.training_set, snapshot)
+
+    def _by_group(self, evaluator: Evaluator, by_video: Tally) -> Tally:
+        return by_video.by(self._groups[evaluator.gallery.videos])
+
+
+def _share_of(videos: np.ndarray, groups: np.ndarray, share: float, seed: int) -> np.ndarray:
+    """Whole groups, drawn so that a smaller share lies within a larger one."""
+    names = np.random.default_rng(seed).permutation(np.unique(groups[videos]))
+    return videos[np.isin(groups[videos], names[: max(2, round(share * len(names)))])]
 
 
 def _checkpoint(translator: Translator, held_out: Evaluator | None) -> Checkpoint:
     weights = to_bytes(translator.tensors())
-    examples = held_out.pool.shown_queries(*translator.embed(held_out.pool.spans)) if held_out else []
+    examples = held_out.gallery.shown_queries(*translator.embed(held_out.gallery.spans)) if held_out else []
     return Checkpoint(weights, sha256(weights), examples)

@@ -1,17 +1,19 @@
 """Every job that a worker takes and every result that it gives. They are plain data, so nothing is pickled.
 
-Load -> Loaded, References -> ReferenceScores, Trial -> Paused or Finished, Fold -> FoldTally, Fit -> Fitted.
-Any job may give Failed.
+Load -> Loaded, References -> ReferenceScores, Trial -> Paused or Finished, Fold -> FoldTally, Fit -> Fitted,
+Check -> Checked. Any job may give Failed.
 """
 
-import math
 from collections.abc import Mapping
 from typing import Any
 
 from msgspec import Struct
 
+from nightbridge.search_space.family import Family
+from nightbridge.search_space.family_file import built_in_families, read_family
 from nightbridge.search_space.parameter import Config
 from nightbridge.study.registration import Registration
+from nightbridge.trials.progress import Limits, Point
 
 
 class _Job(Struct, tag=True, frozen=True, kw_only=True):
@@ -57,32 +59,43 @@ class ReferenceScores(_Result, frozen=True):
     scores: dict[str, dict[str, float | None]]
 
 
-class Limits(Struct, frozen=True):
-    """When a network's training is scored, pruned, paused and ended."""
+class FamilySource(Struct, frozen=True):
+    """A written family's file. It travels with each job, so a worker on any machine needs no other."""
 
-    seconds: float = math.inf  # end here, and keep the best epoch so far
-    pause_after: float = math.inf  # seconds, after which a snapshot is handed back
-    score_every: int = 1  # epochs
-    pruning_thresholds: list[tuple[float, float]] = []  # an epoch, and the score that must be reached by then
+    name: str
+    text: str
+    author: str
+    trusted: bool
+
+    @classmethod
+    def of(cls, family: Family) -> "FamilySource | None":
+        """None for a built-in family."""
+        return None if family.is_built_in else cls(family.name, family.source, family.author, family.trusted)
 
 
-class Trial(_Job, frozen=True):
-    """Fit a configuration on the training videos, and score it on validation."""
+class _WithSource(_Job, frozen=True, kw_only=True):
+    source: FamilySource | None = None
 
-    number: int
+
+class Fitting(_WithSource, frozen=True):
+    """What every job that trains a configuration holds."""
+
+    number: int  # of the trial
     config: Config
     seed: int
+
+    def read_family(self) -> Family:
+        if source := self.source:
+            return read_family(source.name, source.text, source.author, trusted=source.trusted)
+        return built_in_families()[self.config["family"]]
+
+
+class Trial(Fitting, frozen=True):
+    """Fit a configuration on the training videos, and score it on validation."""
+
     limits: Limits = Limits()
     keep_above: float | None = None  # the weights come back only with a higher score
     snapshot: bytes | None = None  # from `Paused`, to carry on
-
-
-class Point(Struct, frozen=True):
-    """One point of a learning curve."""
-
-    epoch: int
-    loss: float | None
-    score: float
 
 
 class Paused(_Result, frozen=True):
@@ -114,15 +127,13 @@ class Finished(_Result, frozen=True):
     checkpoint: Checkpoint | None = None
 
 
-class Fold(_Job, frozen=True):
+class Fold(Fitting, frozen=True):
     """One fold of grouped cross-validation over the training and validation videos."""
 
-    number: int  # of the trial
-    config: Config
-    seed: int
     epochs: int
     fold: int
     folds: int
+    share: float = 1.0  # of the fold's training groups, for a learning curve
 
 
 class FoldTally(_Result, frozen=True):
@@ -130,14 +141,12 @@ class FoldTally(_Result, frozen=True):
 
     hits: list[float]
     counts: list[float]
+    videos: int = 0  # that trained
 
 
-class Fit(_Job, frozen=True):
+class Fit(Fitting, frozen=True):
     """Train for a known number of epochs: to replace a lost checkpoint, or `with_validation` for the refit."""
 
-    number: int  # of the trial
-    config: Config
-    seed: int
     epochs: int
     with_validation: bool = False
 
@@ -149,6 +158,14 @@ class Fitted(_Result, frozen=True):
     metrics: dict[str, float | None] = {}
 
 
+class Check(Fitting, frozen=True):
+    """Try a written family briefly, so that a mistake in it is found before the search."""
+
+
+class Checked(_Result, frozen=True):
+    """It works."""
+
+
 class Failed(_Result, frozen=True):
     """Why a job gave no result."""
 
@@ -157,5 +174,5 @@ class Failed(_Result, frozen=True):
     damaged: bool = False  # the worker is of no more use
 
 
-Job = Load | References | Trial | Fold | Fit
-Result = Loaded | ReferenceScores | Paused | Finished | FoldTally | Fitted | Failed
+Job = Load | References | Trial | Fold | Fit | Check
+Result = Loaded | ReferenceScores | Paused | Finished | FoldTally | Fitted | Checked | Failed

@@ -35,8 +35,8 @@ def test_the_frequency_prior_has_didemos_known_scores(data):
     times = (rows[name].to_numpy(float) for name in ("start", "end"))
     store = store_of([30.0] * len(split), split.index.get_indexer(rows["video_id"]), *times, rows["query_id"].tolist())
     task = MomentTask(FeatureCache(store, torch.device("cpu")), DIDEMO)
-    pool = task.pool(np.flatnonzero(split == "test"))
-    prior = task.priors(task.examples(np.flatnonzero(split == "val")), pool)["frequency prior"]
+    pool = task.gallery(np.flatnonzero(split == "test"))
+    prior = task.references(task.training_set(np.flatnonzero(split == "val")), pool, {})["frequency prior"][1]
     tallies, _ = pool.measure(torch.zeros(len(prior), 1), prior)
     assert [round(100 * tallies[name].value, 2) for name in MOMENT_MEASURES] == [19.40, 68.12, 25.42]
 

@@ -1,6 +1,7 @@
 import itertools
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from hypothesis import given
@@ -8,24 +9,24 @@ from hypothesis import strategies as st
 
 from nightbridge.evaluation.intervals import Tally, interval
 from nightbridge.evaluation.judge import judge
-from nightbridge.evaluation.ranking import standing
+from nightbridge.evaluation.ranking import one_hot, rank_counts
 from nightbridge.trials.translator import untrained_clip
 from tests.tools import make_store
-from tests.trials.conftest import bench_of
+from tests.trials.conftest import Lab
 
 PLAIN_RIDGE = {"target": "caption_mean", "centre": False, "whiten": 0, "bank": "none", "penalty": 0.3}
 
 
 def test_the_reference_figures_of_msrvtt800(data):
-    bench, space = bench_of(data / "msrvtt800", held="test")
+    lab = Lab(data / "msrvtt800", held="test", official=True)
     expected = [
-        (untrained_clip(), [50.8, 77.6, 85.3, 71.2]),
-        (untrained_clip(50), [55.5, 82.0, 88.7, 75.4]),
-        (space.validate(PLAIN_RIDGE | {"variant": "vjepa2_layer24"}), [22.9, 54.2, 68.3, 48.5]),
-        (space.validate(PLAIN_RIDGE | {"variant": "vjepa2_layer20"}), [27.0, 59.8, 73.1, 53.3]),
+        (untrained_clip(lab.training_set), [50.8, 77.6, 85.3, 71.2]),
+        (untrained_clip(lab.training_set, 50), [55.5, 82.0, 88.7, 75.4]),
+        (lab.trained(lab.config(PLAIN_RIDGE | {"variant": "vjepa2_layer24"}))[1], [22.9, 54.2, 68.3, 48.5]),
+        (lab.trained(lab.config(PLAIN_RIDGE | {"variant": "vjepa2_layer20"}))[1], [27.0, 59.8, 73.1, 53.3]),
     ]
-    for config, figures in expected:
-        metrics = bench.metrics(bench.fit(config, 0))
+    for translator, figures in expected:
+        metrics = lab.evaluator.metrics(translator)[0]
         assert [100 * metrics[f"t2v_{k}"] for k in ("r1", "r5", "r10", "mean")] == pytest.approx(figures, abs=0.1)
 
 
@@ -42,17 +43,18 @@ def test_ranking_agrees_with_brute_force_under_ties_and_uneven_captions(counts, 
     owner, videos = torch.tensor(np.repeat(np.arange(len(counts)), counts)), torch.arange(len(counts))
     text, vectors = (torch.tensor(rng.integers(-1, 2, (len(rows), 2))).float() for rows in (owner, videos))
     bias, k = torch.tensor(rng.integers(-1, 1, len(videos))).float(), int(rng.integers(1, 5))
+    truth = one_hot(owner.numpy())
     cases = [
-        (standing(text, vectors, bias, owner), text @ vectors.T + bias, owner[:, None] == videos),
-        (standing(vectors, text, torch.zeros(1), videos, owner), vectors @ text.T, videos[:, None] == owner),
+        (rank_counts(text, vectors, bias, truth), text @ vectors.T + bias, owner[:, None] == videos),
+        (rank_counts(vectors, text, torch.zeros(1), truth.T.tocsr()), vectors @ text.T, videos[:, None] == owner),
     ]
-    for found, scores, truth in cases:
-        expected = [by_brute_force(*query, k) for query in zip(scores.tolist(), truth.tolist(), strict=True)]
+    for found, scores, is_true in cases:
+        expected = [by_brute_force(*query, k) for query in zip(scores.tolist(), is_true.tolist(), strict=True)]
         assert np.allclose(np.stack([found.recall(k), found.rank()], 1), expected)
 
 
 def test_constant_scores_give_chance_and_other_than_finite_ones_fail(small):
-    pool = small[0].pool
+    pool = small.gallery
     vectors = torch.ones(len(pool.videos), 16)
     tallies, _ = pool.measure(vectors, torch.zeros(len(vectors)))
     assert tallies["t2v_r5"].value == pytest.approx(5 / len(vectors))
@@ -62,13 +64,34 @@ def test_constant_scores_give_chance_and_other_than_finite_ones_fail(small):
 
 
 def test_pools_of_100_count_every_query_once(tmp_path):
-    bench, space = bench_of(make_store(tmp_path / "store", videos=1150))
-    translator = bench.fit(space.validate({}), 0)
-    tallies, _ = bench.measure(translator)
+    lab = Lab(make_store(tmp_path / "store", videos=1150))
+    tallies, _ = lab.evaluator.measure(lab.trained(lab.config({}))[1])
     assert tallies["t2v_r1_pool100"].counts.tolist() == [3] * 230
     assert tallies["t2v_r1_pool100"].value > tallies["t2v_r1"].value
-    constant, _ = bench.pool.measure(torch.ones(230, 16), torch.zeros(230))
+    constant, _ = lab.gallery.measure(torch.ones(230, 16), torch.zeros(230))
     assert constant["t2v_r5_pool100"].value == pytest.approx(0.05)
+    assert constant["t2v_r5_pool25"].value == pytest.approx(0.2)
+    assert lab.gallery.tally(torch.zeros(230, 16), torch.zeros(230), "v2mean_r1_pool7").value == pytest.approx(1 / 7)
+
+
+def test_a_video_with_the_querys_very_words_is_a_hit(tmp_path):
+    store = make_store(tmp_path / "store", captions=1)
+    table, kind = pd.read_csv(store / "captions.csv"), np.arange(150) // 5 % 10
+    table.assign(caption=[f"Activity {k}".swapcase() if i % 2 else f"Activity {k}" for i, k in enumerate(kind)]).to_csv(
+        store / "captions.csv", index=False
+    )
+    np.save(store / "clip_captions.npy", np.eye(16, dtype=np.float32)[kind])
+    for official, expected in ((False, 1), (True, 1 / 3)):
+        gallery = Lab(store, official=official).gallery
+        perfect, _ = gallery.measure(torch.eye(16)[kind[3::5]], torch.zeros(30))
+        assert [perfect[f"{d}_r1"].value for d in ("t2v", "v2t", "v2mean")] == pytest.approx([expected] * 3)
+        assert gallery.tally(torch.ones(30, 16), torch.zeros(30), "t2v_r1").value == pytest.approx(expected / 10)
+
+
+def test_untrained_clip_is_no_reference_where_it_would_retrieve_itself(small):
+    references = small.evaluator.references()
+    assert {"t2v_r1", "v2mean_r1"} <= set(references["untrained CLIP"])
+    assert [system for system, found in references.items() if {"v2image_r1", "v2mix_r5"} & set(found)] == ["chance"]
 
 
 def test_intervals_cover_the_truth_although_a_videos_captions_go_together():

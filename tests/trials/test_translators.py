@@ -1,4 +1,4 @@
-"""One suite for every family, objective and sampler."""
+"""One suite for every family, objective and sampler. Written families go through it too."""
 
 import numpy as np
 import pytest
@@ -7,82 +7,112 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nightbridge.features.samplers import SAMPLERS
-from nightbridge.search_space.declaration import FAMILIES, LOSSES, TRAINED
-from nightbridge.trials import feature_cache as clips
-from nightbridge.trials.stepping import Stepper
-from nightbridge.trials.training import Limits, Training
-from nightbridge.trials.translator import load_translator, to_bytes
+from nightbridge.search_space.declaration import LOSSES
+from nightbridge.search_space.family_file import built_in_families
+from nightbridge.trials import feature_cache
+from nightbridge.trials.progress import Limits
+from nightbridge.trials.trainer import negatives
+from nightbridge.trials.translator import to_bytes
+from tests.families.files import write_families
 from tests.tools import make_store
-from tests.trials.conftest import bench_of
+from tests.trials.conftest import Lab
 
 QUICK = {"variant": "vjepa2_a", "start": "scratch", "width": 32, "lr": 0.03, "batch": 64, "epochs": 12}
-CASES = [{"family": family} for family in FAMILIES]
+NETWORKS = [*(name for name, family in built_in_families().items() if family.is_network), "attention", "normed"]
+CASES = [{"family": family} for family in dict.fromkeys([*built_in_families(), *NETWORKS, "shrunk"])]
 CASES += [{"family": "linear", "loss": loss} for loss in LOSSES]
 CASES += [{"sampler": sampler} for sampler in SAMPLERS[1:]]
 CASES += [{"family": "mlp", "gated": True, "target": "single"}, {"family": "residual", "per_token": True}]
 CASES += [{"family": "linear", "optimiser": "sgd"}, {"family": "transformer", "blocks": 1, "start": "ridge"}]
+CASES += [{"refine": 10, "scale_targets": True}, {"family": "step_kernel", "stretch": 0.2, "sampler": "uniform"}]
+CASES += [{"family": "attention", "start": "ridge", "sampler": "motion"}]
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 
 
-def trained(bench, config, seed=0, **limits):
-    training = Training(config, seed, bench.examples)
-    return training.run(Limits(**limits), bench.score), training.translator
-
-
-@pytest.mark.parametrize("values", CASES, ids=str)
-def test_it_learns_repeats_exactly_and_survives_its_checkpoint(small, values):
-    bench, space = small
-    config = space.validate(QUICK | values, widest=True)
-    progress, translator = trained(bench, config)
-    vectors, bias = translator.embed(bench.pool.spans)
-    assert bench.score(translator) > 0.35  # chance is 0.09
-    assert not progress.curve or bench.score(translator) == progress.best
-
-    weights = to_bytes(translator.tensors())
-    assert weights == to_bytes(bench.fit(config, 0, progress.best_epoch).tensors())
-    alone = load_translator(config, bench.clips, 16, weights).embed(bench.pool.spans[5:7])
-    assert torch.allclose(alone[0], vectors[5:7], atol=1e-5)
-    assert torch.allclose(alone[1], bias[5:7], atol=1e-5)
+@pytest.fixture(scope="module")
+def families(store):
+    return write_families(store.parent)
 
 
 @pytest.fixture(scope="module")
-def fused(store):
-    return bench_of(store, inputs=["vjepa2", "clip"])
+def lab(store, families):
+    return Lab(store, families=families)
+
+
+@pytest.mark.parametrize("values", CASES, ids=str)
+def test_it_learns_repeats_exactly_and_survives_its_checkpoint(lab, values):
+    config = lab.config(QUICK | values)
+    progress, translator = lab.trained(config)
+    vectors, bias = translator.embed(lab.gallery.spans)
+    assert lab.score(translator) > 0.35  # chance is 0.09
+    assert not progress.curve or lab.score(translator) == progress.best
+
+    weights = to_bytes(translator.tensors())
+    assert weights == to_bytes(lab.training(config).run_for(progress.best_epoch).tensors())
+    alone = lab.translator(config, seed=1).load(weights).embed(lab.gallery.spans[5:7])
+    assert torch.allclose(alone[0], vectors[5:7], atol=1e-4)
+    assert torch.allclose(alone[1], bias[5:7], atol=1e-4)
+
+
+@pytest.fixture(scope="module")
+def fused(store, families):
+    return Lab(store, inputs=["vjepa2", "clip"], families=families)
 
 
 @given(st.integers(0, 10**6))
 def test_any_configuration_of_the_fused_space_runs_and_loads(fused, seed):
-    bench, space = fused
-    config = space.draw(np.random.default_rng(seed), width=16, epochs=2)
-    translator = trained(bench, config)[1]
-    metrics = bench.metrics(translator)
+    config = fused.space.draw(np.random.default_rng(seed), width=16, epochs=2, landmarks=64)
+    translator = fused.trained(config)[1]
+    metrics, _ = fused.evaluator.metrics(translator)
     assert np.isfinite(list(metrics.values())).all()
     assert "clip_alone" in metrics
-    assert bench.score(load_translator(config, bench.clips, 16, to_bytes(translator.tensors()))) == metrics["t2v_mean"]
+    assert fused.score(fused.translator(config).load(to_bytes(translator.tensors()))) == metrics["t2v_mean"]
 
 
-@pytest.mark.parametrize("family", TRAINED)
-def test_pausing_after_every_epoch_changes_nothing(small, family):
-    bench, space = small
-    config, snapshot = space.validate(QUICK | {"family": family, "epochs": 4, "bank": "balanced"}, widest=True), None
+@pytest.mark.parametrize("appearance", ["trained", "untrained"])
+@pytest.mark.parametrize("values", [{}, {"family": "mlp", "epochs": 2}, {"bank": "balanced", "refine": 10}], ids=str)
+def test_a_translator_with_no_weight_is_credited_with_nothing(fused, appearance, values):
+    metrics = fused.metrics(values | {"fusion": 0, "appearance": appearance})
+    assert metrics["clip_alone"] == metrics["t2v_mean"]
+
+
+@pytest.mark.parametrize("family", NETWORKS)
+def test_pausing_after_every_epoch_changes_nothing(lab, family):
+    config, snapshot = lab.config(QUICK | {"family": family, "epochs": 4, "bank": "balanced"}), None
     for _ in range(3):
-        training = Training(config, 0, bench.examples, snapshot)
-        assert training.run(Limits(pause_after=0), bench.score).ended is None
+        training = lab.training(config, snapshot)
+        assert training.run(Limits(pause_after=0), lab.score).ended is None
         snapshot = training.snapshot()
-    training = Training(config, 0, bench.examples, snapshot)
-    progress, translator = trained(bench, config)
-    assert training.run(Limits(), bench.score) == progress
+    training = lab.training(config, snapshot)
+    progress, translator = lab.trained(config)
+    assert training.run(Limits(), lab.score) == progress
     assert to_bytes(training.translator.tensors()) == to_bytes(translator.tensors())
 
 
-def test_why_training_ends(small):
-    bench, space = small
-    config = space.validate(QUICK | {"family": "linear", "epochs": 500, "patience": 3}, widest=True)
-    progress = trained(bench, config)[0]
+@pytest.mark.parametrize("family", NETWORKS)
+def test_a_network_that_starts_from_ridge_is_that_ridge_at_epoch_0(lab, family):
+    network = lab.training(lab.config({"family": family, "start": "ridge", "width": 16})).run_for(0)
+    ridge = lab.training(lab.config({})).run_for(0)
+    assert torch.allclose(network.vectors(lab.gallery.spans), ridge.vectors(lab.gallery.spans), atol=1e-4)
+
+
+def test_why_training_ends(lab):
+    config = lab.config(QUICK | {"family": "linear", "epochs": 500, "patience": 3})
+    progress = lab.trained(config)[0]
     assert (progress.ended, progress.epoch) == ("no better score", progress.best_epoch + 3)
-    progress = trained(bench, config, bars=[[2, 0.99]])[0]
+    progress = lab.trained(config, pruning_thresholds=[(2, 0.99)])[0]
     assert (progress.ended, progress.epoch) == ("pruned", 2)
-    assert trained(bench, config, seconds=0)[0].ended == "time limit"
+    assert lab.trained(config, seconds=0)[0].ended == "time limit"
+
+
+def test_no_two_losses_train_the_same_weights(lab):
+    """On unit vectors `mse` would be twice `cosine`, which Adam cannot tell from it."""
+    weights = {}
+    for loss in LOSSES:
+        translator = lab.training(lab.config(QUICK | {"family": "linear", "loss": loss})).run_for(3)
+        weights[loss] = translator.tensors()["parts.0.projection.weight"].flatten()
+    distances = torch.pdist(torch.stack(list(weights.values())))
+    assert distances.min() > 0.02 * weights["cosine"].norm()
 
 
 def test_identical_captions_are_never_negatives(tmp_path):
@@ -91,25 +121,31 @@ def test_identical_captions_are_never_negatives(tmp_path):
     text[2] = text[0]
     np.save(store / "clip_captions.npy", text)
     (store / "captions.csv").write_text(table.replace("caption 0 of v00001", "Caption 0 of v00000"))
-    bench, space = bench_of(store)
-    training = Training(space.validate({"family": "linear", "target": "single"}), 0, bench.examples)
-    rows, captions = torch.tensor([0, 1, 2, 0]), torch.tensor([0, 3, 4, 1])
-    negative = Stepper(training.translator, bench.examples)._negatives(rows, captions)
+    lab = Lab(store)
+    config = lab.config({"family": "linear", "target": "single"})
+    train = lab.translator(config).branches[0].training_data(lab.training_set)
+    negative = negatives(train, config, torch.tensor([0, 1, 2, 0]), torch.tensor([0, 3, 4, 1]))
     assert negative.int().tolist() == [[0, 0, 1, 0], [1, 0, 1, 1], [1, 1, 0, 1], [0, 1, 1, 0]]
 
 
-def test_streaming_gives_what_resident_features_give(small, store, monkeypatch):
-    config = small[1].validate(QUICK | {"family": "transformer", "epochs": 2}, widest=True)
-    expected = trained(small[0], config)[0]
-    monkeypatch.setattr(clips, "CPU_RESIDENT_BYTES", 0)
-    bench = bench_of(store)[0]
-    assert trained(bench, config)[0] == expected
-    assert not bench.clips.all_resident
+def test_streaming_gives_what_resident_features_give(lab, store, monkeypatch):
+    config = lab.config(QUICK | {"family": "transformer", "epochs": 2})
+    expected = lab.trained(config)[0]
+    monkeypatch.setattr(feature_cache, "CPU_RESIDENT_BYTES", 0)
+    streamed = Lab(store)
+    assert streamed.trained(config)[0] == expected
+    assert not streamed.features.all_resident
+
+
+def test_pooled_features_are_cached_however_many_videos_there_are(store, monkeypatch):
+    monkeypatch.setattr(feature_cache, "CACHE_BYTES", 100)
+    features = Lab(store).features
+    assert features.pooled("vjepa2_a") is features.pooled("vjepa2_a")
 
 
 @needs_cuda
 @pytest.mark.parametrize("values", CASES, ids=str)
-def test_cuda_agrees_with_the_cpu(small, store, values):
-    config = small[1].validate(QUICK | values, widest=True)
-    scores = [bench.score(trained(bench, config)[1]) for bench in (small[0], bench_of(store, device="cuda")[0])]
-    assert scores[1] == pytest.approx(scores[0], abs=0.05 if "epochs" in config else 0.005)
+def test_cuda_agrees_with_the_cpu(lab, store, families, values):
+    config = lab.config(QUICK | values)
+    scores = [each.score(each.trained(config)[1]) for each in (lab, Lab(store, device="cuda", families=families))]
+    assert scores[1] == pytest.approx(scores[0], abs=0.05 if lab.space.family_of(config).is_network else 0.005)

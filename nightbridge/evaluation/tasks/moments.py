@@ -8,69 +8,90 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from nightbridge.blocks import blocks
 from nightbridge.evaluation.intervals import Tally
 from nightbridge.evaluation.moments import score_moments
-from nightbridge.evaluation.tasks.task import Pool, captions_of, extremes
+from nightbridge.evaluation.ranking import require_finite
+from nightbridge.evaluation.tasks.task import Embedded, Gallery, captions_of, extremes
 from nightbridge.features.chunking import Chunking
 from nightbridge.features.moments import Candidates, answers_of, candidates_of
 from nightbridge.features.store import TEXT
-from nightbridge.trials.examples import Examples
-from nightbridge.trials.feature_cache import FeatureCache, Spans, blocks
+from nightbridge.translators.span_prior import fit_log_rates
+from nightbridge.trials.feature_cache import FeatureCache, Spans
+from nightbridge.trials.training_set import OtherSpans, TrainingSet
+
+USUAL_SHARE = 0.5  # a length is usual if it is the answer at least half as often as the commonest
+_BEHIND_ALL = 8.0  # more than CLIP's scores can differ
 
 
 def spans_of(candidates: Candidates, rows: np.ndarray, device: torch.device) -> Spans:
     bounds = torch.tensor(candidates.shares[rows], dtype=torch.float32, device=device)
-    return Spans(torch.tensor(candidates.video[rows], device=device), bounds)
-
-
-class MomentExamples(Examples):
-    """An example is a candidate span that some sentence was given to."""
-
-    def __init__(self, task: "MomentTask", key: Hashable, captions: np.ndarray) -> None:
-        captions = captions[np.argsort(task.answers[captions], kind="stable")]
-        self.rows, owner = np.unique(task.answers[captions], return_inverse=True)
-        super().__init__(task.clips, key, spans_of(task.candidates, self.rows, task.clips.device), captions, owner)
-        self._candidates = task.candidates
-
-    def draw_rivals(self, examples: Tensor) -> Tensor:
-        candidates, own = self._candidates, self.rows[examples.numpy()]
-        first, count = candidates.first[candidates.video[own]], candidates.count[candidates.video[own]]
-        shift = 1 + torch.randint(1 << 40, examples.shape).numpy() % np.maximum(count - 1, 1)
-        return torch.tensor(candidates.shares[first + (own - first + shift) % count], dtype=torch.float32)
+    start, end = candidates.chunks[rows].T
+    cells = torch.tensor(np.stack([start, np.maximum(end - start, 0)], 1), device=device)
+    return Spans(torch.tensor(candidates.video[rows], device=device), bounds, cells)
 
 
 class MomentTask:
-    def __init__(self, clips: FeatureCache, chunking: Chunking) -> None:
-        self.clips = clips
-        self.candidates = candidates_of(clips.store, chunking)
-        self.answers = answers_of(clips.store, self.candidates)
+    """An example is a candidate span that some sentence was given to."""
+
+    def __init__(self, features: FeatureCache, chunking: Chunking) -> None:
+        self.features = features
+        self.candidates = candidates_of(features.store, chunking)
+        self.answers = answers_of(features.store, self.candidates)
 
     def captions(self, videos: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return captions_of(self.clips.store.captions["video"].to_numpy(), videos, len(self.clips.store.videos))
+        store = self.features.store
+        return captions_of(store.captions["video"].to_numpy(), videos, len(store.videos))
 
-    def examples(self, videos: np.ndarray, key: Hashable = None) -> MomentExamples:
-        return MomentExamples(self, key, self.captions(videos)[0])
+    def rows_of(self, videos: np.ndarray) -> np.ndarray:
+        """These videos' candidates."""
+        return np.concatenate([self.candidates.first[v] + np.arange(self.candidates.count[v]) for v in videos])
 
-    def pool(self, videos: np.ndarray) -> "MomentPool":
-        return MomentPool(self, videos)
-
-    def priors(self, examples: Examples, pool: Pool) -> dict[str, Tensor]:
-        """Chance, and each span by how often it is the answer in training."""
-        assert isinstance(pool, MomentPool)
-        chunks = self.candidates.chunks
-        seen = Counter(map(tuple, chunks[self.answers[examples.captions.cpu().numpy()]].tolist()))
-        prior = torch.tensor(
-            [float(seen[tuple(span)]) for span in chunks[pool.rows].tolist()], device=self.clips.device
+    def training_set(self, videos: np.ndarray, key: Hashable = None) -> TrainingSet:
+        candidates, device, (captions, place) = self.candidates, self.features.device, self.captions(videos)
+        captions = captions[np.argsort(self.answers[captions], kind="stable")]
+        own, owner = np.unique(self.answers[captions], return_inverse=True)
+        found = TrainingSet(self.features, key, spans_of(candidates, own, device), captions, owner)
+        first, count = candidates.first[candidates.video[own]], candidates.count[candidates.video[own]]
+        bounds = torch.tensor(candidates.shares, dtype=torch.float32)
+        found.other_spans = OtherSpans(bounds, *map(torch.tensor, (own, first, count)))
+        rows = self.rows_of(videos)
+        answered = np.bincount(self.answers[captions], minlength=len(candidates.video))[rows]
+        asked = np.repeat(np.bincount(place, minlength=len(videos)), candidates.count[videos])
+        cells = spans_of(candidates, rows, torch.device("cpu")).cells
+        assert cells is not None
+        found.span_log_rates = fit_log_rates(cells, torch.tensor(answered).float(), torch.tensor(asked).float()).to(
+            device
         )
-        return {"chance": torch.zeros_like(prior), "frequency prior": prior}
+        return found
+
+    def gallery(self, videos: np.ndarray) -> "MomentGallery":
+        return MomentGallery(self, videos)
+
+    def references(self, training_set: TrainingSet, gallery: Gallery, clip: dict[str, Embedded]) -> dict[str, Embedded]:
+        """Each span by how often it is the answer in training, and CLIP held to the lengths that usually are."""
+        cells, device = gallery.spans.cells, self.features.device
+        assert cells is not None
+        assert training_set.spans.cells is not None
+        answers = training_set.spans.cells[training_set.owner]
+        seen = Counter(map(tuple, answers.tolist()))
+        prior = torch.tensor([float(seen[tuple(cell)]) for cell in cells.tolist()], device=device)
+        found = {"frequency prior": (torch.zeros(len(prior), training_set.width, device=device), prior)}
+        lengths = answers[:, 1].bincount(minlength=int(cells[:, 1].max()) + 1)
+        is_unusual = lengths[cells[:, 1]] < USUAL_SHARE * lengths.max()
+        for name, (vectors, bias) in clip.items():
+            found[f"{name}, usual lengths"] = vectors, bias - _BEHIND_ALL * is_unusual
+        return found
 
 
-class MomentPool:
+class MomentGallery:
+    """Held-out videos' candidate spans, and the sentences that look for them."""
+
     def __init__(self, task: MomentTask, videos: np.ndarray) -> None:
         self.videos, self._task = videos, task
-        candidates, store = task.candidates, task.clips.store
-        self.rows = np.concatenate([candidates.first[video] + np.arange(candidates.count[video]) for video in videos])
-        self.spans = spans_of(candidates, self.rows, task.clips.device)
+        candidates, store = task.candidates, task.features.store
+        self.rows = task.rows_of(videos)
+        self.spans = spans_of(candidates, self.rows, task.features.device)
         captions, owner = task.captions(videos)
         table = store.captions.iloc[captions]
         alone = np.where(table["query_id"] == "", np.arange(len(table)), -1)
@@ -84,7 +105,7 @@ class MomentPool:
 
     def _scored(self, vectors: Tensor, bias: Tensor) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """Queries with equally many candidates, their scores, and those candidates in seconds."""
-        text = self._task.clips.rows(TEXT)
+        text = self._task.features.rows(TEXT)
         for count in np.unique(self._count):
             alike = np.flatnonzero(self._count == count)
             for block in blocks(len(alike), int(count) * vectors.shape[1]):
@@ -92,8 +113,7 @@ class MomentPool:
                 columns = self._first[queries, None] + np.arange(count)
                 index, asked = torch.tensor(columns, device=bias.device), text[torch.tensor(self._captions[queries])]
                 scores = (vectors[index] @ asked[:, :, None])[:, :, 0] + bias[index]
-                if not scores.isfinite().all():
-                    raise FloatingPointError("some scores are not finite (NaN or infinity)")
+                require_finite(scores)
                 yield queries, scores.cpu().numpy(), self._task.candidates.seconds[self.rows[columns]]
 
     def measure(self, vectors: Tensor, bias: Tensor) -> tuple[dict[str, Tally], dict[str, float]]:
@@ -112,7 +132,7 @@ class MomentPool:
             rows, answer = np.arange(len(queries)), self._answers[queries, 0]
             ranks[queries] = (scores >= scores[rows, answer, None]).sum(1)
             ends[queries] = np.stack([spans[rows, answer], spans[rows, scores.argmax(1)]], 1)
-        store, shown = self._task.clips.store, []
+        store, shown = self._task.features.store, []
         for query in extremes(ranks, self._owner):
             name = store.videos["video_id"].iloc[self.videos[self._owner[query]]]
             true, top = (f"{name} {start:g}-{end:g} s" for start, end in ends[query])

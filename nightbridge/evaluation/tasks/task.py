@@ -7,13 +7,14 @@ import numpy as np
 from torch import Tensor
 
 from nightbridge.evaluation.intervals import Tally
-from nightbridge.trials.examples import Examples
 from nightbridge.trials.feature_cache import Spans
+from nightbridge.trials.training_set import TrainingSet
 
 SHOWN_QUERIES = 5  # of those that succeed, and of those that fail
+Embedded = tuple[Tensor, Tensor]  # vectors and biases
 
 
-class Pool(Protocol):
+class Gallery(Protocol):
     """Some videos with their queries. `vectors` and `bias` go row for row with `spans`; tallies with `videos`."""
 
     videos: np.ndarray
@@ -30,12 +31,14 @@ class Pool(Protocol):
 
 
 class Task(Protocol):
-    def examples(self, videos: np.ndarray, key: Hashable) -> Examples: ...
+    """What is to be found: it decides what an example is, and how a translator is measured."""
 
-    def pool(self, videos: np.ndarray) -> Pool: ...
+    def training_set(self, videos: np.ndarray, key: Hashable) -> TrainingSet: ...
 
-    def priors(self, examples: Examples, pool: Pool) -> dict[str, Tensor]:
-        """Biases of the reference systems that never look at a video."""
+    def gallery(self, videos: np.ndarray) -> Gallery: ...
+
+    def references(self, training_set: TrainingSet, gallery: Gallery, clip: dict[str, Embedded]) -> dict[str, Embedded]:
+        """The task's own reference systems, beside chance and CLIP's. `clip` is empty for a store without frames."""
 
 
 def extremes(ranks: np.ndarray, owner: np.ndarray) -> list[int]:

@@ -2,124 +2,186 @@
 
 from collections.abc import Hashable, Iterator
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import torch
 import torch.nn.functional as F
+from scipy.sparse import csr_array
 from torch import Tensor
 
+from nightbridge.blocks import blocks
 from nightbridge.evaluation.intervals import Tally
-from nightbridge.evaluation.metrics import CUTOFFS, POOLED, SMALL_POOL, direction_of
+from nightbridge.evaluation.metrics import CUTOFFS, SMALL_POOL, direction_of, pool_size
+from nightbridge.evaluation.protocol import EvaluationProtocol
 from nightbridge.evaluation.rank_counts import RankCounts
-from nightbridge.evaluation.ranking import standing
-from nightbridge.evaluation.tasks.task import Pool, captions_of, extremes
-from nightbridge.trials.examples import Examples, mixed
-from nightbridge.trials.feature_cache import FeatureCache, blocks
+from nightbridge.evaluation.ranking import one_hot, rank_counts
+from nightbridge.evaluation.tasks.task import Embedded, Gallery, captions_of, extremes
+from nightbridge.trials.feature_cache import FeatureCache
+from nightbridge.trials.training_set import TrainingSet, mixed
 
 MIX_TEXT_SHARE = 0.7
 HUB_SHARE = 0.05
+CURVE_POOLS = (25, 50, 250, 500)  # further sizes at which t2v is measured, for Recall against pool size
 
 
 class VideoTask:
-    def __init__(self, clips: FeatureCache, directions: list[str]) -> None:
-        self.clips, self.directions = clips, directions
+    """An example is a video with all of its captions."""
 
-    def examples(self, videos: np.ndarray, key: Hashable = None) -> Examples:
-        store = self.clips.store
+    def __init__(self, features: FeatureCache, protocol: EvaluationProtocol) -> None:
+        self._features, self._protocol = features, protocol
+
+    def training_set(self, videos: np.ndarray, key: Hashable = None) -> TrainingSet:
+        store = self._features.store
         captions, owner = captions_of(store.captions["video"].to_numpy(), videos, len(store.videos))
-        return Examples(self.clips, key, self.clips.whole(videos), captions, owner)
+        return TrainingSet(self._features, key, self._features.whole(videos), captions, owner)
 
-    def pool(self, videos: np.ndarray) -> "VideoPool":
-        return VideoPool(videos, self.examples(videos), self.directions)
+    def gallery(self, videos: np.ndarray) -> "VideoGallery":
+        return VideoGallery(videos, self.training_set(videos), self._protocol)
 
-    def priors(self, examples: Examples, pool: Pool) -> dict[str, Tensor]:
-        return {"chance": torch.zeros(len(pool.spans), device=self.clips.device)}
+    def references(self, training_set: TrainingSet, gallery: Gallery, clip: dict[str, Embedded]) -> dict[str, Embedded]:
+        return {}
 
 
-class VideoPool:
-    def __init__(self, videos: np.ndarray, examples: Examples, directions: list[str]) -> None:
-        self.videos, self.spans, self._examples, self._directions = videos, examples.spans, examples, directions
-        self._text = examples.text(slice(None))
+class _Pool(NamedTuple):
+    """Videos that compete with each other, in one direction."""
 
-    def _candidates(self, direction: str) -> Tensor:
-        examples = self._examples
-        if direction == "v2mix":
-            return mixed(examples.caption_mean, examples.frame_mean, MIX_TEXT_SHARE)
-        return F.normalize(examples.caption_mean if direction == "v2mean" else examples.frame_mean, dim=1)
+    videos: Tensor | slice  # rows of the gallery
+    others: Tensor | slice  # the rows of the other side: captions, or one vector for each video
+    truth: csr_array  # queries x candidates
+    owner: np.ndarray  # each query's video
 
-    @cached_property
-    def _small_pools(self) -> list[np.ndarray]:
-        """Fixed pools that cover every video. The last is filled up from the one before."""
-        order = np.random.default_rng(0).permutation(len(self.videos))
-        starts = range(0, len(order), SMALL_POOL) if len(order) >= SMALL_POOL else ()
-        return [np.sort(order[min(start, len(order) - SMALL_POOL) :][:SMALL_POOL]) for start in starts]
 
-    def _standings(
-        self, vectors: Tensor, bias: Tensor, direction: str, small: bool
-    ) -> Iterator[tuple[RankCounts, np.ndarray]]:
-        """For each pool, its queries' standing and the video of each query."""
-        for members in self._small_pools if small else [np.arange(len(self.videos))]:
-            chosen = torch.tensor(members, device=vectors.device)
-            text, owner, own = self._text, self._examples.owner, torch.arange(len(chosen), device=chosen.device)
-            if small and direction in ("t2v", "v2t"):
-                captions, places = captions_of(owner.cpu().numpy(), members, len(self.videos))
-                text, owner = text[torch.tensor(captions)], torch.tensor(places, device=chosen.device)
-            if direction == "t2v":
-                yield standing(text, vectors[chosen], bias[chosen], owner), members[owner.cpu().numpy()]
-            else:  # a video's bias is the same for all that it ranks
-                candidates, owners = (
-                    (text, owner) if direction == "v2t" else (self._candidates(direction)[chosen], None)
-                )
-                yield standing(vectors[chosen], candidates, bias.new_zeros(1), own, owners), members
+class VideoGallery:
+    """Held-out videos and their captions."""
 
-    def _direction(
-        self, vectors: Tensor, bias: Tensor, direction: str, small: bool
-    ) -> tuple[dict[str, Tally], np.ndarray]:
-        counted = np.zeros(len(self.videos), bool)
-        credits, owners = [], []
-        for found, owner in self._standings(vectors, bias, direction, small):
-            new = ~counted[owner]
-            counted[owner] = True
-            credits.append(np.stack([*(found.recall(k) for k in CUTOFFS), found.rank()])[:, new])
-            owners.append(owner[new])
-        *recalls, ranks = np.concatenate(credits, 1)
-        named = {f"r{k}": recall for k, recall in zip(CUTOFFS, recalls, strict=True)} | {"mean": np.mean(recalls, 0)}
-        owner, suffix = np.concatenate(owners), POOLED if small else ""
-        return {f"{direction}_{n}{suffix}": Tally.of(c, owner, len(counted)) for n, c in named.items()}, ranks
+    def __init__(self, videos: np.ndarray, described: TrainingSet, protocol: EvaluationProtocol) -> None:
+        self.videos, self.spans, self._described, self._protocol = videos, described.spans, described, protocol
+        self._text, self._owner = described.text(slice(None)), described.owner.cpu().numpy()
+        self._pools: dict[tuple[str, int | None], list[_Pool]] = {}
+        self._sides: dict[str, Tensor] = {"t2v": self._text, "v2t": self._text}
 
     def tally(self, vectors: Tensor, bias: Tensor, name: str) -> Tally:
-        return self._direction(vectors, bias, direction_of(name), name.endswith(POOLED))[0][name]
+        return self._direction(vectors, bias, direction_of(name), pool_size(name))[0][name]
 
     def measure(self, vectors: Tensor, bias: Tensor) -> tuple[dict[str, Tally], dict[str, float]]:
         tallies: dict[str, Tally] = {}
         plain: dict[str, Any] = {}
-        for small in (False, True) if self._small_pools else (False,):
-            for direction in self._directions:
-                found, ranks = self._direction(vectors, bias, direction, small)
-                tallies |= found
-                if not small:
-                    plain |= {f"{direction}_median_rank": np.median(ranks), f"{direction}_mean_rank": ranks.mean()}
-        means, unit = self._candidates("v2mean"), F.normalize(vectors, dim=1)
+        for direction, size in self._measured():
+            found, ranks = self._direction(vectors, bias, direction, size)
+            tallies |= found
+            if size is None:
+                plain |= {f"{direction}_median_rank": np.median(ranks), f"{direction}_mean_rank": ranks.mean()}
+        means, unit = self._other_side("v2mean"), F.normalize(vectors, dim=1)
         tallies["cosine"] = Tally((unit * means).sum(1).cpu().double().numpy(), np.ones(len(unit)))
         wins = np.sort(np.bincount(self._tops(vectors, bias), minlength=len(unit)))
         plain["cosine_constant"] = means.mean(0).norm().item()
         plain["hubness"] = wins[-max(1, round(HUB_SHARE * len(wins))) :].sum() / wins.sum()
         return tallies, {name: float(value) for name, value in plain.items()}
 
-    def _tops(self, vectors: Tensor, bias: Tensor) -> np.ndarray:
-        parts = [
-            torch.addmm(bias, self._text[b], vectors.T).cpu().numpy().argmax(1)
-            for b in blocks(len(self._text), len(bias))
-        ]
-        return np.concatenate(parts)
-
     def shown_queries(self, vectors: Tensor, bias: Tensor) -> list[dict[str, Any]]:
-        found, owner = next(self._standings(vectors, bias, "t2v", False))
-        store, ranks, tops = self._examples.clips.store, found.rank(), self._tops(vectors, bias)
-        ids = store.videos["video_id"].iloc[self.videos].tolist()
-        text = store.captions["caption"].iloc[self._examples.captions.cpu().numpy()]
+        ranks, tops = self._direction(vectors, bias, "t2v", None)[1], self._tops(vectors, bias)
+        ids = self._described.features.store.videos["video_id"].iloc[self.videos].tolist()
+        first_caption = np.searchsorted(self._owner, np.arange(len(ids)))
         return [
-            {"caption": text.iloc[q][:500], "video": ids[owner[q]], "rank": float(ranks[q]), "top": ids[tops[q]]}
-            for q in extremes(ranks, owner)
+            {
+                "caption": self._captions.iloc[query][:500],
+                "video": ids[self._owner[query]],
+                "rank": float(ranks[query]),
+                "top": ids[tops[query]],
+                "top_caption": self._captions.iloc[first_caption[tops[query]]][:500],
+            }
+            for query in extremes(ranks, self._owner)
         ]
+
+    def _measured(self) -> list[tuple[str, int | None]]:
+        """Directions and pool sizes; None is the whole gallery."""
+        protocol = self._protocol
+        wanted = [(direction, size) for size in (None, SMALL_POOL) for direction in protocol.directions]
+        wanted += [("t2v", size) for size in CURVE_POOLS if size < len(self.videos)]
+        wanted += [(direction_of(n), pool_size(n)) for n in (protocol.objective, *protocol.thresholds) if pool_size(n)]
+        return [(direction, size) for direction, size in dict.fromkeys(wanted) if (size or 0) <= len(self.videos)]
+
+    def _direction(
+        self, vectors: Tensor, bias: Tensor, direction: str, size: int | None
+    ) -> tuple[dict[str, Tally], np.ndarray]:
+        """Its Recalls, and each query's rank. A query counts in the first pool that holds it."""
+        counted = np.zeros(len(self.videos), bool)
+        counts, owners = [], []
+        for found, owner in self._rank_counts(vectors, bias, direction, size):
+            is_new = ~counted[owner]
+            counted[owner] = True
+            counts.append(np.stack([found.better, found.tied, found.true])[:, is_new])
+            owners.append(owner[is_new])
+        every, owner = RankCounts(*np.concatenate(counts, 1)), np.concatenate(owners)
+        recalls = {f"r{k}": every.recall(k) for k in CUTOFFS}
+        recalls["mean"] = np.mean(list(recalls.values()), 0)
+        suffix = f"_pool{size}" if size else ""
+        tallies = {f"{direction}_{n}{suffix}": Tally.of(credit, owner, len(counted)) for n, credit in recalls.items()}
+        return tallies, every.rank()
+
+    def _rank_counts(
+        self, vectors: Tensor, bias: Tensor, direction: str, size: int | None
+    ) -> Iterator[tuple[RankCounts, np.ndarray]]:
+        if (direction, size) not in self._pools:
+            self._pools[direction, size] = [self._pool(direction, members) for members in self._members(size)]
+        for pool in self._pools[direction, size]:
+            videos, others = vectors[pool.videos], self._other_side(direction)[pool.others]
+            if direction == "t2v":
+                yield rank_counts(others, videos, bias[pool.videos], pool.truth), pool.owner
+            else:  # a video's bias is the same for all that it ranks
+                yield rank_counts(videos, others, bias.new_zeros(1), pool.truth), pool.owner
+
+    def _members(self, size: int | None) -> list[np.ndarray]:
+        """Fixed pools that cover every video. The last is filled up from the one before."""
+        order = np.random.default_rng(0).permutation(len(self.videos))
+        size = min(size or len(order), len(order))
+        return [np.sort(order[min(start, len(order) - size) :][:size]) for start in range(0, len(order), size)]
+
+    def _pool(self, direction: str, members: np.ndarray) -> _Pool:
+        def index(rows: np.ndarray) -> Tensor | slice:
+            return slice(None) if len(members) == len(self.videos) else torch.tensor(rows, device=self._text.device)
+
+        if direction not in ("t2v", "v2t"):
+            is_by_words = direction == "v2mean" and self._protocol.same_words_hit
+            kinds = one_hot(self._caption_sets[members] if is_by_words else members)
+            return _Pool(index(members), index(members), csr_array(kinds @ kinds.T), members)
+        captions, places = captions_of(self._owner, members, len(self.videos))
+        words = one_hot(self._wordings[captions])
+        truth = words @ (words.T @ one_hot(places, len(members)))  # captions x videos
+        if direction == "t2v":
+            return _Pool(index(members), index(captions), csr_array(truth), members[places])
+        return _Pool(index(members), index(captions), csr_array(truth.T), members)
+
+    @cached_property
+    def _captions(self) -> pd.Series:
+        return self._described.features.store.captions["caption"].iloc[self._described.captions.cpu().numpy()]
+
+    @cached_property
+    def _wordings(self) -> np.ndarray:
+        """A number for each caption, equal where one caption's video is a right answer to the other."""
+        own = np.arange(len(self._owner))
+        if not self._protocol.same_words_hit:
+            return own
+        words = self._captions.str.strip().str.casefold()
+        return np.where(words == "", len(own) + own, pd.factorize(words)[0])
+
+    @cached_property
+    def _caption_sets(self) -> np.ndarray:
+        return pd.factorize(pd.Series(self._wordings).groupby(self._owner).agg(frozenset))[0]
+
+    def _other_side(self, direction: str) -> Tensor:
+        if direction not in self._sides:
+            described = self._described
+            if direction == "v2mix":
+                self._sides[direction] = mixed(described.caption_mean, described.frame_mean, MIX_TEXT_SHARE)
+            else:
+                means = described.caption_mean if direction == "v2mean" else described.frame_mean
+                self._sides[direction] = F.normalize(means, dim=1)
+        return self._sides[direction]
+
+    def _tops(self, vectors: Tensor, bias: Tensor) -> np.ndarray:
+        """Each caption's first video."""
+        scores = (torch.addmm(bias, self._text[run], vectors.T) for run in blocks(len(self._text), len(bias)))
+        return np.concatenate([part.cpu().numpy().argmax(1) for part in scores])

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Mapping
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,28 +10,43 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from nightbridge.blocks import blocks
 from nightbridge.features.store import FRAMES, TEXT
 from nightbridge.search_space.cost import MAX_BANK
-from nightbridge.trials.feature_cache import FeatureCache, Spans, blocks, spread
-from nightbridge.trials.reader import Reader
+from nightbridge.translators.whitening import Whitening
+from nightbridge.trials.batch_loader import span_means
+from nightbridge.trials.extras import ExtraRows
+from nightbridge.trials.feature_cache import FeatureCache, Spans, spread
 
 MAX_SCATTER_CAPTIONS = 40_000
 MAX_SHARED_WORDINGS = 128  # of one example
 _SAME_EMBEDDING = 0.999
 
 
-class Examples:
+class OtherSpans(NamedTuple):
+    """Where to find the other candidate spans of each example's video. They are its hard negatives."""
+
+    bounds: Tensor  # every candidate x (start, end)
+    own: Tensor  # for each example, its row of `bounds`
+    first: Tensor  # the first row of its video
+    choices: Tensor  # how many rows its video has
+
+
+class TrainingSet:
     """`captions` are positions in the store, ordered by `owner`, the example that each describes."""
 
     def __init__(
-        self, clips: FeatureCache, key: Hashable, spans: Spans, captions: np.ndarray, owner: np.ndarray
+        self, features: FeatureCache, key: Hashable, spans: Spans, captions: np.ndarray, owner: np.ndarray
     ) -> None:
-        self.clips, self.key, self.spans = clips, key, spans
-        self.captions = torch.tensor(captions, device=clips.device)
-        self.owner = torch.tensor(owner, device=clips.device)
+        self.features, self.key, self.spans = features, key, spans
+        self.captions = torch.tensor(captions, device=features.device)
+        self.owner = torch.tensor(owner, device=features.device)
         self.counts = torch.from_numpy(np.bincount(owner, minlength=len(spans)))
-        self._text = clips.rows(TEXT)
+        self._text = features.rows(TEXT)
         self.width = self._text.shape[1]
+        self.extras: list[ExtraRows] = []  # the rows without captions that may train beside these
+        self.other_spans: OtherSpans | None = None  # only moments have such
+        self.span_log_rates: Tensor | None = None  # only moments: see translators/span_prior.py
 
     def __len__(self) -> int:
         return len(self.spans)
@@ -39,25 +54,16 @@ class Examples:
     def text(self, index: Tensor | slice) -> Tensor:
         return self._text[self.captions[index]]
 
-    def draw_captions(self, examples: Tensor) -> Tensor:
-        """One random caption of each."""
-        first = self.counts.cumsum(0) - self.counts
-        return first[examples] + torch.randint(1 << 40, examples.shape) % self.counts[examples]
-
-    def draw_rivals(self, examples: Tensor) -> Tensor | None:
-        """For each, the bounds of another span of the same video, where the task has such."""
-        return None
-
     @cached_property
     def caption_mean(self) -> Tensor:
-        total = torch.zeros(len(self), self.width, device=self.clips.device)
+        total = torch.zeros(len(self), self.width, device=self.features.device)
         for block in blocks(len(self.captions), self.width):
             total.index_add_(0, self.owner[block], self.text(block))
         return total / self.counts.to(total)[:, None]
 
     @cached_property
     def frame_mean(self) -> Tensor:
-        return Reader(self.clips, FRAMES).local(self.spans)
+        return span_means(self.features, FRAMES, self.spans)
 
     def targets(self, config: Mapping[str, Any]) -> Tensor:
         """One for each example. Least squares on single captions is least squares on their mean."""
@@ -68,37 +74,35 @@ class Examples:
         return mixed(self.caption_mean, self.frame_mean, config["text_share"])
 
     @cached_property
-    def _scatter(self) -> tuple[Tensor, Tensor]:
-        """Eigenvalues, with mean 1, and eigenvectors of the captions' scatter around their own example's mean."""
-        chosen = spread(len(self.captions), MAX_SCATTER_CAPTIONS).to(self.clips.device)
-        scatter = torch.zeros(self.width, self.width, device=self.clips.device)
+    def _whitening(self) -> Whitening:
+        """Of the captions' scatter around their own example's mean."""
+        chosen = spread(len(self.captions), MAX_SCATTER_CAPTIONS).to(self.features.device)
+        scatter = torch.zeros(self.width, self.width, device=self.features.device)
         for around in (self.caption_mean, self.caption_mean.mean(0).expand(len(self), -1)):
             for block in blocks(len(chosen), self.width):
                 rest = self.text(chosen[block]) - around[self.owner[chosen[block]]]
                 scatter.addmm_(rest.T, rest)
             if scatter.trace() > 1e-6 * len(chosen):  # with one caption each, only the scatter of all is left
                 break
-        values, vectors = eigen(scatter)
-        return values / values.mean().clamp_min(1e-12), vectors
+        return Whitening(scatter)
 
     def whitening(self, power: float, floor: float) -> Tensor:
         if power == 0:
-            return torch.eye(self.width, device=self.clips.device)
-        values, vectors = self._scatter
-        return (vectors * (values + floor) ** -power) @ vectors.T
+            return torch.eye(self.width, device=self.features.device)
+        return self._whitening.matrix(power, floor)
 
     @cached_property
     def bank(self) -> tuple[Tensor, Tensor]:
         """Training captions, rounded as a checkpoint will hold them, and the example of each."""
-        chosen = spread(len(self.captions), MAX_BANK).to(self.clips.device)
+        chosen = spread(len(self.captions), MAX_BANK).to(self.features.device)
         return self.text(chosen).half().float(), self.owner[chosen]
 
     @cached_property
     def wordings(self) -> Tensor:
         """A number for each caption, equal where text and embedding are."""
-        text = self.clips.store.captions["caption"].iloc[self.captions.cpu().numpy()].str.lower()
+        text = self.features.store.captions["caption"].iloc[self.captions.cpu().numpy()].str.lower()
         _, first, code = np.unique(pd.factorize(text)[0], return_index=True, return_inverse=True)
-        wordings = torch.tensor(first[code], device=self.clips.device)
+        wordings = torch.tensor(first[code], device=self.features.device)
         repeats = (wordings != torch.arange(len(wordings), device=wordings.device)).nonzero()[:, 0]
         for block in blocks(len(repeats), self.width):
             rows = repeats[block]
@@ -114,13 +118,13 @@ class Examples:
         owner, wording, place = pairs[pairs["place"] < MAX_SHARED_WORDINGS].to_numpy().T
         table = np.full((len(self), place.max(initial=0) + 1), -1)
         table[owner, place] = wording
-        return torch.tensor(table, device=self.clips.device)
+        return torch.tensor(table, device=self.features.device)
 
     @cached_property
     def kinds(self) -> Tensor:
         """A number for each example, equal where all their captions are."""
         sets = self._pairs.groupby("owner")["wording"].agg(frozenset)
-        return torch.tensor(pd.factorize(sets)[0], device=self.clips.device)
+        return torch.tensor(pd.factorize(sets)[0], device=self.features.device)
 
     @cached_property
     def _pairs(self) -> pd.DataFrame:
@@ -131,9 +135,3 @@ class Examples:
 
 def mixed(text: Tensor, image: Tensor, text_share: float) -> Tensor:
     return F.normalize(text_share * F.normalize(text, dim=-1) + (1 - text_share) * F.normalize(image, dim=-1), dim=-1)
-
-
-def eigen(matrix: Tensor) -> tuple[Tensor, Tensor]:
-    """Of a scatter matrix. These are small, and MPS has no solver for them."""
-    values, vectors = torch.linalg.eigh(matrix.cpu())
-    return values.clamp_min(0).to(matrix.device), vectors.to(matrix.device)

@@ -1,0 +1,55 @@
+"""Ridge regression that keeps its best-correlated canonical directions and reweighs them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from torch import Tensor
+
+from nightbridge.translators.interface import Train
+from nightbridge.translators.least_squares import (
+    State,
+    affine,
+    centred,
+    eigen,
+    linear_moments,
+    solve,
+    with_intercept,
+)
+
+USES = ["penalty", "steadiness", "distil", "whiten_floor"]
+PARAMETERS = {
+    "rank": {
+        "low": 16,
+        "high": 512,
+        "log": True,
+        "default": 256,
+        "limits": [1, 8192],
+        "about": "canonical directions kept",
+    },
+    "power": {
+        "low": 0,
+        "high": 4,
+        "default": 1.0,
+        "limits": [0, 16],
+        "about": "exponent on the canonical correlations",
+    },
+}
+POOLED = True
+COST = {"fit": "examples * inputs * (inputs + outputs) + inputs * inputs * inputs / 3"}
+
+
+def fit(train: Train, config: Mapping[str, Any]) -> State:
+    moments = linear_moments(train, config)
+    weight, targets = solve(moments), centred(train.targets)
+    values, vectors = eigen(targets.T @ targets)
+    root = (values + config["whiten_floor"] * values.mean().clamp_min(1e-12)).sqrt()
+    explained = moments.cross.T @ weight
+    squares, directions = eigen((vectors / root).T @ explained @ (vectors / root))
+    squares, directions = squares[-config["rank"] :], directions[:, -config["rank"] :]
+    weights = (squares / squares.max().clamp_min(1e-12)).clamp_min(1e-3) ** ((config["power"] - 1) / 2)
+    reweighing = (vectors / root) @ (directions * weights) @ directions.T @ (vectors * root).T
+    return with_intercept(weight @ reweighing, train.means, train.targets)
+
+
+def translate(state: State, tokens: Tensor, config: Mapping[str, Any]) -> Tensor:
+    return affine(state, tokens[:, 0])

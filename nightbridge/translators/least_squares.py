@@ -1,0 +1,66 @@
+"""Ridge regression and the Gaussian kernel, for the closed forms."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from nightbridge.translators.interface import Moments, Train
+
+State = dict[str, Tensor]
+
+
+def linear_moments(train: Train, config: Mapping[str, Any]) -> Moments:
+    """The videos' means, their time steps by `steadiness` and the extra examples, with the penalty on the diagonal."""
+    count = len(train.means)
+    scatter = train.scatter.clone()
+    cross = centred(train.means).T @ centred(train.targets)
+    variance = scatter.trace() / count
+    if steadiness := config.get("steadiness"):
+        scatter.add_(train.step_moments.scatter, alpha=steadiness * count)
+        cross.add_(train.step_moments.cross, alpha=steadiness * config.get("distil", 0) * count)
+    if extra := train.extra_moments:
+        scatter += extra.scatter
+        cross += extra.cross
+    penalise(scatter, config["penalty"], variance)
+    return Moments(scatter, cross)
+
+
+def penalise(scatter: Tensor, penalty: float, variance: Tensor) -> None:
+    """In place. The penalty is relative to the inputs' total variance."""
+    scatter.diagonal().add_(penalty * variance.clamp_min(1e-12) + 1e-6 * scatter.diagonal().mean())
+
+
+def solve(moments: Moments) -> Tensor:
+    """inputs x outputs"""
+    return torch.cholesky_solve(moments.cross, torch.linalg.cholesky(moments.scatter))
+
+
+def with_intercept(weight: Tensor, inputs: Tensor, targets: Tensor) -> State:
+    return {"weight": weight, "offset": targets.mean(0) - inputs.mean(0) @ weight}
+
+
+def affine(state: State, inputs: Tensor) -> Tensor:
+    return torch.addmm(state["offset"], inputs, state["weight"])
+
+
+def centred(rows: Tensor) -> Tensor:
+    return rows - rows.mean(0)
+
+
+def deviations(tokens: Tensor) -> Tensor:
+    """videos x steps x width -> (videos * steps) x width: each step less its video's mean."""
+    return (tokens - tokens.mean(1, keepdim=True)).flatten(0, 1)
+
+
+def gaussian(inputs: Tensor, landmarks: Tensor, sharpness: Tensor) -> Tensor:
+    """rows x width and landmarks x width -> rows x landmarks"""
+    squares = inputs.square().sum(1, keepdim=True) + landmarks.square().sum(1)
+    return squares.addmm_(inputs, landmarks.T, alpha=-2).clamp_min_(0).mul_(-sharpness).exp_()
+
+
+def eigen(matrix: Tensor) -> tuple[Tensor, Tensor]:
+    """Of a scatter matrix. These are small, and MPS has no solver for them."""
+    values, vectors = torch.linalg.eigh(matrix.cpu())
+    return values.clamp_min(0).to(matrix.device), vectors.to(matrix.device)

@@ -1,0 +1,210 @@
+"""A projection head: one family's code with its weights. This is all that runs in the sandbox, where one is needed."""
+
+import random
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any, Literal, NamedTuple, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from nightbridge.search_space.cost import starts_from_ridge
+from nightbridge.search_space.family import Family
+from nightbridge.text import one_line
+from nightbridge.translators.families import ridge
+from nightbridge.translators.interface import Batch
+from nightbridge.translators.least_squares import affine
+from nightbridge.translators.losses import OUTPUT_SIZE
+from nightbridge.translators.optimiser import Optimiser
+from nightbridge.trials.family_code import FamilyError, blamed_on, module_of, place_of
+from nightbridge.trials.trainer import Trainer
+from nightbridge.trials.training_data import TrainingData
+
+Tensors = dict[str, Tensor]
+Part = Literal["model", "trained", "optimiser"]  # `trained` is the part of the model that epochs change
+
+
+class HeadPlan(NamedTuple):
+    """What a head is built from."""
+
+    config: dict[str, Any]
+    steps: int
+    inputs: int
+    outputs: int
+    seed: int
+    device: str
+
+
+class Head(Protocol):
+    """What a translator asks of a family, whether it runs here or in the sandbox."""
+
+    def fit(self, train: TrainingData) -> None:
+        """Everything that takes no epochs."""
+
+    def epoch(self, train: TrainingData, epoch: int) -> float:
+        """For a network: run one epoch, counted from 0, and return its mean loss."""
+
+    def translate(self, batch: Batch) -> Tensor:
+        """rows x outputs, whitened but not normalised."""
+
+    def tensors(self, part: Part) -> Tensors: ...
+
+    def restore(self, tensors: Tensors, part: Part) -> None: ...
+
+    def end_training(self) -> None:
+        """Free what only epochs need."""
+
+
+class FittedHead:
+    """A family with `fit` and `translate`."""
+
+    def __init__(self, family: Family, plan: HeadPlan) -> None:
+        self._family, self._plan, self._module = family, plan, module_of(family)
+        self._state: Tensors = {}
+        self._whitening: Tensor | None = None
+
+    def fit(self, train: TrainingData) -> None:
+        reseed(self._plan, 0)
+        self._whitening = train.whitening.clone() if self._plan.config["whiten"] else None
+        with blamed_on(self._family), torch.enable_grad():
+            state = self._module.fit(train, dict(self._plan.config))
+        if not isinstance(state, Mapping):
+            raise FamilyError(f"{place_of(self._family, 'fit')} must return a dict of tensors, not {_kind(state)}.")
+        for name, value in state.items():
+            if not isinstance(name, str) or not isinstance(value, Tensor):
+                wrong = f"{one_line(name, 40)} is {_kind(value)}; wrap a number in torch.tensor()"
+                raise FamilyError(
+                    f"{place_of(self._family, 'fit')} must return a dict of tensors by name, but {wrong}."
+                )
+        self._state = {name: value.detach() for name, value in state.items()}
+
+    def epoch(self, train: TrainingData, epoch: int) -> float:
+        raise TypeError("only a network has epochs")
+
+    @torch.no_grad()
+    def translate(self, batch: Batch) -> Tensor:
+        with blamed_on(self._family):
+            outputs = self._module.translate(dict(self._state), batch.tokens, dict(self._plan.config))
+        outputs = _checked(outputs, (len(batch.tokens), self._plan.outputs), self._family, "translate").float()
+        return outputs if self._whitening is None else outputs @ self._whitening
+
+    def tensors(self, part: Part) -> Tensors:
+        whitening = {} if self._whitening is None else {"whitening": self._whitening}
+        return {f"state.{name}": value for name, value in self._state.items()} | whitening
+
+    def restore(self, tensors: Tensors, part: Part) -> None:
+        self._state, self._whitening = under("state.", tensors), tensors.get("whitening")
+
+    def end_training(self) -> None:
+        pass
+
+
+class _Model(nn.Module):
+    """A family's network, the projection of its hidden features, and the ridge solution that it is added to."""
+
+    def __init__(self, family: Family, plan: HeadPlan) -> None:
+        super().__init__()
+        self.family = family
+        self.network = module_of(family).Network(dict(plan.config), plan.steps, plan.inputs, plan.outputs)
+        self.width = getattr(self.network, "hidden_features", plan.outputs)
+        is_projected = hasattr(self.network, "hidden_features") or starts_from_ridge(family, plan.config)
+        self.projection = nn.Linear(self.width, plan.outputs) if is_projected else nn.Identity()
+        self.start: Tensors = {}
+
+    def forward(self, batch: Batch) -> Tensor:
+        hidden = self.network(batch.tokens, span=batch.span) if batch.span else self.network(batch.tokens)
+        outputs = self.projection(_checked(hidden, (len(batch.tokens), self.width), self.family, "Network"))
+        return affine(self.start, batch.means) + outputs if self.start else outputs
+
+
+class NetworkHead:
+    """A family with `Network`. Randomness is seeded anew each epoch, so that a pause changes nothing."""
+
+    def __init__(self, family: Family, plan: HeadPlan) -> None:
+        self._family, self._plan = family, plan
+        with torch.random.fork_rng([]), blamed_on(family):  # loading a model must not disturb the caller's numbers
+            torch.default_generator.manual_seed(_seed(plan, 0))
+            self._model = _Model(family, plan).to(plan.device)
+        self._trainer: Trainer | None = None
+
+    @cached_property
+    def _optimiser(self) -> Optimiser:
+        parameters: list[Tensor] = [each for each in self._model.parameters() if each.requires_grad]
+        if not parameters:
+            raise FamilyError(f"{place_of(self._family, 'Network')} has no parameters to train.")
+        return Optimiser(parameters, self._plan.config["optimiser"], self._plan.config["weight_decay"])
+
+    @torch.no_grad()
+    def fit(self, train: TrainingData) -> None:
+        if not starts_from_ridge(self._family, self._plan.config):
+            return
+        start = {name: value @ train.whitening for name, value in ridge.fit(train, self._plan.config).items()}
+        size = affine(start, train.means).square().mean().sqrt().clamp_min(1e-12) / OUTPUT_SIZE
+        self._model.start = {name: value / size for name, value in start.items()}
+        for parameter in self._model.projection.parameters():
+            parameter.zero_()
+
+    def epoch(self, train: TrainingData, epoch: int) -> float:
+        if self._trainer is None:
+            own_loss = getattr(module_of(self._family), "loss", None)
+            self._trainer = Trainer(self._model, self._optimiser, train, self._plan.config, own_loss)
+        reseed(self._plan, epoch + 1)
+        with blamed_on(self._family), torch.enable_grad():
+            self._model.train()
+            return self._trainer.epoch(epoch)
+
+    @torch.no_grad()
+    def translate(self, batch: Batch) -> Tensor:
+        with blamed_on(self._family):
+            return self._model.eval()(batch).float()
+
+    def tensors(self, part: Part) -> Tensors:
+        if part == "optimiser":
+            return self._optimiser.tensors()
+        return self._model.state_dict() | (self._model.start if part == "model" else {})
+
+    def restore(self, tensors: Tensors, part: Part) -> None:
+        for name, own in self.tensors("optimiser" if part == "optimiser" else "trained").items():
+            own.copy_(tensors[name])
+        if part == "model":
+            self._model.start = {name: tensors[name] for name in ("weight", "offset") if name in tensors}
+
+    def end_training(self) -> None:
+        if self._trainer:
+            self._trainer.close()
+        self._trainer = None
+
+
+def local_head(family: Family, plan: HeadPlan) -> Head:
+    return NetworkHead(family, plan) if family.is_network else FittedHead(family, plan)
+
+
+def under(prefix: str, tensors: Mapping[str, Tensor]) -> Tensors:
+    return {name.removeprefix(prefix): value for name, value in tensors.items() if name.startswith(prefix)}
+
+
+def _seed(plan: HeadPlan, epoch: int) -> int:
+    return hash((plan.seed, epoch)) % 2**63
+
+
+def reseed(plan: HeadPlan, epoch: int) -> None:
+    seed = _seed(plan, epoch)
+    random.seed(seed)
+    np.random.seed(seed % 2**32)  # a written family may draw from any of them
+    torch.default_generator.manual_seed(seed)
+    if plan.device != "cpu":
+        torch.manual_seed(seed)
+
+
+def _checked(outputs: object, shape: tuple[int, int], family: Family, name: str) -> Tensor:
+    if not isinstance(outputs, Tensor) or outputs.shape != shape:
+        wanted = f"videos x outputs, here {shape[0]} x {shape[1]}"
+        raise FamilyError(f"{place_of(family, name)} must return a tensor of {wanted}, not {_kind(outputs)}.")
+    return outputs
+
+
+def _kind(value: object) -> str:
+    if isinstance(value, Tensor):
+        return f"a tensor of shape {' x '.join(map(str, value.shape)) or '()'}"
+    return f"a {type(value).__name__}"
