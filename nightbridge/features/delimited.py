@@ -1,7 +1,6 @@
 """The one reader of CSV and TSV text, as spreadsheets save it and people type it."""
 
 import csv
-import io
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -24,7 +23,7 @@ class Header:
 
 def first_rows(text: str) -> Iterator[list[Header]]:
     """For each of the lines that could be a header, its cells by each delimiter."""
-    for number, line in enumerate(islice(io.StringIO(text), HEADER_WITHIN_LINES), 1):
+    for number, line in enumerate(_first_lines(text), 1):
         readings = []
         for delimiter in ",;\t":
             cells = next(csv.reader([line[: csv.field_size_limit()]], delimiter=delimiter, skipinitialspace=True))
@@ -33,6 +32,10 @@ def first_rows(text: str) -> Iterator[list[Header]]:
                 cells.pop()
             readings.append(Header(number, delimiter, cells))
         yield readings
+
+
+def _first_lines(text: str) -> Iterator[str]:
+    return (line[0].removesuffix("\n") for line in islice(re.finditer(r".*\n|.+", text), HEADER_WITHIN_LINES))
 
 
 def find_header(text: str, fits: Callable[[list[str]], bool]) -> Header | None:

@@ -23,8 +23,9 @@ ALIASES = {
     "split": "subset partition set",
     "group": "group_id source_video",
     "seconds": "duration duration_s duration_seconds",
-    "start": "start_time start_seconds start_sec start_s begin start_timestamp",
-    "end": "end_time end_seconds end_sec end_s stop end_timestamp stop_time stop_timestamp",
+    "start": "start_time start_seconds start_sec start_s begin start_timestamp starttime start_(s) start_time_(s)",
+    "end": "end_time end_seconds end_sec end_s stop end_timestamp stop_time stop_timestamp endtime end_(s)"
+    " end_time_(s)",
     "query_id": "queryid qid annotation_id",
 }
 SPLITS = {
@@ -36,6 +37,7 @@ SPLITS = {
 
 _NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?")
 _CLOCK = re.compile(r"(?:(\d{1,4}):)?(\d{1,4}):([0-5]?\d(?:[.,]\d+)?)")
+_GROUPED = re.compile(r"(?P<whole>\d{1,3}(?P<mark>[,. ])\d{3})(?!(?P=mark))[.,](?P<fraction>\d+)")  # 1,200.25
 _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 
 
@@ -98,16 +100,22 @@ def parse_seconds(cells: Iterable[str]) -> tuple[dict[str, float], dict[str, str
     Clock times such as 1:05 and 00:01:05.5 are read. A decimal comma is accepted unless it could mark thousands.
     """
     values = dict.fromkeys(cells, math.nan)
-    commas_are_decimal = any("," in cell and not _MAYBE_THOUSANDS.fullmatch(cell) for cell in values)
+    commas_are_decimal = any(
+        "," in cell and "." not in cell.partition(",")[2] and not _MAYBE_THOUSANDS.fullmatch(cell) for cell in values
+    )
     problems = {}
     for cell in filter(None, values):
         if clock := _CLOCK.fullmatch(cell):
             hours, minutes, seconds = (float(part.replace(",", ".")) for part in clock.groups("0"))
             values[cell] = 3600 * hours + 60 * minutes + seconds
+        elif grouped := _GROUPED.fullmatch(cell):
+            values[cell] = float(f"{grouped['whole'].replace(grouped['mark'], '')}.{grouped['fraction']}")
         elif not _NUMBER.fullmatch(cell) or not math.isfinite(value := float(cell.replace(",", "."))):
             problems[cell] = "is not a number. Write it like 12.5 or 00:01:05, or leave the cell empty"
         elif "," in cell and not commas_are_decimal:
             problems[cell] = f"could mean {cell.replace(',', '.')} or {cell.replace(',', '')}. Write one of those"
+        elif commas_are_decimal and "." in cell and _MAYBE_THOUSANDS.fullmatch(cell.replace(".", ",")):
+            problems[cell] = f"could mean {cell.replace('.', ',')} or {cell.replace('.', '')}. Write one of those"
         else:
             values[cell] = value
     return values, problems

@@ -84,11 +84,14 @@ FORMS = {
     "segments.json": ({"a": {"segments": STEPS}}, TIMED),
     "parallel.json": ({"a": {"start": [65, 3600], "end": [70.5, 3601], "text": ["x", "y"]}}, TIMED),
     "clock.csv": ('id,text,start,end\na,x,00:01:05,1:10.5\na,y,1:00:00,"01:00:01,000"', TIMED),
+    "thousands.csv": ('id,text,Start (s),End (s)\na,x,65,70.5\na,y,"3,600.0",3 601.00', TIMED),
+    "titled.json": ({"videos": [{"id": "a", "name": "Trip"}], "captions": [{"video_id": "a", "text": "x"}]}, PLAIN[:1]),
     "frames.csv": ("id,text,start_frame,end_frame,fps\na,x,650,705,10\na,y,7200,7202,2", TIMED),
     "ms.csv": ("id,text,start_ms,end_ms\na,x,65000,70500\na,y,3600000,3601000", TIMED),
     "by_split.json": ({"train": RECORDS[:1], "test": RECORDS[2:]}, SPLIT),
     "by_split_and_id.json": ({"train": {"a": ["x"]}, "test": {"b": ["z"]}}, SPLIT),
     "a_locomotive.json": ({"train": ["x"], "data": {"caption": "y"}}, ["train|x||||", "data|y||||"]),
+    "more_locomotives.json": ({"train": RECORDS[:1], "b": RECORDS[2:]}, ["train|x||||", "b|z||||"]),
     "line_breaks.csv": ('id,text\na,"one, two\nthen, three"\nb,z', ["a|one, two then, three||||", "b|z||||"]),
     "a.en.srt": (
         "\ufeff1\r\n00:01:05,000 --> 00:01:10,500\r\n{\\an8}<i>x</i>\r\n\r\n"
@@ -149,6 +152,8 @@ def test_columns_name_the_fields_of_anything(tmp_path, name, content, columns):
         ("a.csv", 'id,text\na,"x\nb,y\nc,a nail of 5"', None, "line 2: a cell that starts with a double quote"),
         ("a.json", {"images": [{"id": 1, "file": "a"}], "annotations": [{"image_id": 2, "text": "x"}]}, None, "empty"),
         ("a.json", '{"id": "a", "in": ' * 30 + "{}" + "}" * 30, None, "the limit is 20 levels"),
+        ("a.csv", "id;text;start;end\na;x;1.200,5;2000\na;y;1.300;2000", None, "'1.300' could mean"),
+        ("a.csv", "id;text;start;end\na;x;1,200.5;2000\na;y;1,300;2000", None, "'1,300' could mean"),
         ("a.srt", "no cues", None, "not valid SRT"),
         ("a.xlsx", "id,text", None, "as a workbook"),
         ("a.parquet", "id,text", None, "as Parquet"),

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from nightbridge.errors import InputError
 from nightbridge.features.captions.annotations import read_annotations
-from nightbridge.features.captions.readers import clean
+from nightbridge.features.captions.checks import clean
 from nightbridge.features.tables import numbers, read_table, table_bytes
 from nightbridge.features.video_files import match_ids
 

@@ -158,3 +158,14 @@ def test_times_beside_a_frame_rate_are_frames_only_if_they_look_it(tmp_path, spa
 def test_frames_without_a_rate_never_pass_as_seconds(tmp_path):
     with pytest.raises(InputError, match="line 2"):
         read(tmp_path, {"a.csv": "id,caption,start_frame,end_frame,fps\nv,x,30,60,\n"})
+
+
+@pytest.mark.parametrize("name", ["LSMDC", "Charades-STA"])
+def test_a_title_above_a_file_without_a_header_changes_nothing(tmp_path, name):
+    files, expected = DATA_SETS[name]
+    assert rows_of(read(tmp_path, {file: f"From the lab\n\n{text}" for file, text in files.items()})) == expected
+
+
+def test_lsmdc_as_a_spreadsheet_saves_it(tmp_path):
+    line = ",".join(f'"{cell}"' for cell in [MOVIE_CLIP, *TIMES.split(), "Rain, wind.", "checked"])
+    assert read(tmp_path, {"a.csv": line}).captions["caption"].tolist() == ["Rain, wind."]

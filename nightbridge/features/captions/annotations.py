@@ -13,7 +13,7 @@ from nightbridge.features.captions.benchmarks import by_protocol
 from nightbridge.features.captions.checks import FEW
 from nightbridge.features.captions.datasets import DIDEMO_CHUNK_SECONDS
 from nightbridge.features.captions.fields import COLUMNS, names_of, parse_columns
-from nightbridge.features.captions.readers import SOURCE, CaptionFile, read_caption_file, together
+from nightbridge.features.captions.readers import SOURCE, CaptionFile, read_caption_file, refusal, together
 from nightbridge.features.captions.split_names import splits_of_files
 from nightbridge.features.captions.summary import describe_files, describe_rows
 
@@ -71,10 +71,10 @@ def read_annotations(
     widest = max(files, key=lambda file: len(file.fields))
     for wanted in named.values():
         if not any(wanted in names_of(file.fields) for file in files):
-            raise widest.refusal(f"has no field {wanted!r}")
+            raise refusal(widest.path, widest.fields, f"has no field {wanted!r}")
     rows = together(files)
     if (rows["caption"] == "").all():
-        raise widest.refusal("has no captions")
+        raise refusal(widest.path, widest.fields, "has no captions")
     rows["split"], split_notes = _splits(files, rows)
     rows, benchmark = by_protocol(files, rows, join_captions)
     return Annotations(

@@ -26,7 +26,7 @@ def clean(text: str) -> str:
 
 def checked(path: Path, rows: pd.DataFrame, unreadable: list[str]) -> tuple[pd.DataFrame, list[str]]:
     """The cleaned rows, and the problems of the bad ones. A bad row loses its caption and still describes its video."""
-    cells = {clean(name): _each_once(clean, column.tolist()) for name, column in rows.items()}
+    cells = {clean(str(name)): _each_once(clean, column.tolist()) for name, column in rows.items()}
     problems = np.full(len(rows), "", object)
     times = {}
     for name in ("end", "start"):

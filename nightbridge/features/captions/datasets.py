@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import pandas as pd
 
@@ -17,16 +17,17 @@ _LSMDC_TIME = r"\d\d\.\d\d\.\d\d\.\d+"
 
 @dataclass(frozen=True)
 class DataSet:
-    """One data set's declaration. Its files are known by all of `has`, `ids` and `info`, or else by `line`."""
+    """One data set's declaration. Its files are known by all of `has`, `ids` and `info`, or by `line` or `row`."""
 
     name: str
     has: str = ""  # fields that its files have
     ids: str = ""  # a pattern that the first id fits
     info: str = ""  # words in the JSON file's `info`
     line: str = ""  # for text without a header: a line's pattern, whose named groups are the fields
+    row: str = ""  # for a table without a header: a pattern for its cells, joined by tabs. `has` names them
     roles: Mapping[str, str] = field(default_factory=dict)  # like --columns; "" gives a role to no field
     labels: Collection[str] | None = ()  # the other fields to keep; None keeps all
-    needs: Collection[str] = ()  # the fields that only `adjust` reads
+    needs: Collection[str] = ()  # the fields that only `group` or `adjust` reads
     group: tuple[str, str] | None = None  # a column, and a pattern that captures the source video in it
     adjust: Callable[[pd.DataFrame], pd.DataFrame] | None = None
     note: str = ""  # what the user is told of `adjust`
@@ -73,8 +74,9 @@ def _split_descriptions(rows: pd.DataFrame) -> pd.DataFrame:
 def _english_clips(rows: pd.DataFrame) -> pd.DataFrame:
     """A clip's file is named for its source video and its place in that."""
     rows = rows[rows["language"].str.lower() == "english"]
-    start, end = (rows[name].str.replace(r"[.,]0+$", "", regex=True) for name in ("start", "end"))
-    return rows.assign(video_id=rows["video_id"] + "_" + start + "_" + end, start="", end="")
+    start, end = (_seconds(rows[name]).tolist() for name in ("start", "end"))
+    ids = [f"{source}_{first:.0f}_{last:.0f}" for source, first, last in zip(rows["video_id"], start, end, strict=True)]
+    return rows.assign(video_id=ids, start="", end="")
 
 
 OWN = DataSet("", labels=None, public=False)
@@ -83,16 +85,16 @@ MSVD = DataSet("MSVD", group=("video_id", r"(.{11}).*"), kind="msvd", labels=Non
 # The first that fits is taken.
 DATA_SETS = (
     DataSet(
-        "MSR-VTT", has="video_id caption", info="MSR-VTT", roles=_NO_SPANS, labels=["category"], group=_YOUTUBE_ID,
-        kind="msrvtt",
+        "MSR-VTT", has="video_id caption", info="MSR-VTT", roles=_NO_SPANS, labels=["category"], needs=["url"],
+        group=_YOUTUBE_ID, kind="msrvtt",
     ),
     DataSet(
         "MSR-VTT", has="video_id caption url start_time end_time", ids=r"video\d+", roles=_NO_SPANS,
-        labels=["category"], group=_YOUTUBE_ID, kind="msrvtt-by-split",
+        labels=["category"], needs=["url"], group=_YOUTUBE_ID, kind="msrvtt-by-split",
     ),
     DataSet("MSR-VTT's 1k-A test list", has="vid_key video_id", test_file=".", kind="jsfusion"),
     DataSet(
-        "MSVD", has="videoid start end language description", needs=["language"], adjust=_english_clips,
+        "MSVD", has="videoid start end workerid language description", needs=["language"], adjust=_english_clips,
         group=("video_id", r"(.+)_\d+_\d+"), kind="msvd",
         note="Only English rows are read. Start and End are part of the clip's name, and no span.",
     ),
@@ -109,7 +111,8 @@ DATA_SETS = (
     ),
     DataSet("Charades-STA", line=r"(?P<video_id>\S+)\s+(?P<start>\S+)\s+(?P<end>[^\s#]+)\s*##(?P<caption>.*)"),
     DataSet(
-        "LSMDC", line=rf"(?P<video_id>[^\t,;]+)(?:[\t,;] ?{_LSMDC_TIME}){{4}}[\t,;]?(?P<caption>.*)",
+        "LSMDC", row=rf"[^\t]+_{_LSMDC_TIME}-{_LSMDC_TIME}(\t{_LSMDC_TIME}){{4}}",
+        has="video_id start_aligned end_aligned start_extracted end_extracted caption",
         group=("video_id", rf"(.+)_{_LSMDC_TIME}-.*"), test_file="publicte[cs]t|blindtest",
     ),
     DataSet("WebVid", has="videoid name page_dir", roles={"caption": "name"}),
@@ -132,10 +135,12 @@ DATA_SETS = (
 
 
 def recognise(fields: set[str], first_id: str, info: str) -> DataSet:
-    """The data set whose files have these fields, or OWN."""
+    """The data set whose files have these fields, or OWN. `videoid` and `video_id` are the same field."""
+    spelled = {name.replace("_", ""): name for name in fields}
     for known in DATA_SETS:
-        if known.line or not set(known.has.split()) <= fields:
+        if known.line or known.row or not set(known.has.replace("_", "").split()) <= spelled.keys():
             continue
         if known.info in info and re.fullmatch(known.ids or "(?s).*", first_id):
-            return known
+            roles = {role: spelled.get(name.replace("_", ""), name) for role, name in known.roles.items() if name}
+            return replace(known, roles={**known.roles, **roles})
     return OWN

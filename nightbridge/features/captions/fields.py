@@ -11,6 +11,7 @@ COLUMNS = ("video_id", "caption", "split", "group", "start", "end", "query_id")
 KEY = "(key)"  # the field that holds the key under which a JSON object lists a record
 SPAN = "span"  # a field that holds [start, end], or a list of those
 MAX_LABELS = 200
+NAME_THEM = "Name the id and the caption, as in --columns id=FIELD,caption=FIELD"
 
 NAMES = {column: [column, *ALIASES[column].split()] for column in COLUMNS}
 NAMES["video_id"].insert(0, KEY)

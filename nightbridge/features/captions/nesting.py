@@ -80,16 +80,20 @@ def _by_split(nested: Record) -> Record:
     parts = {key: value for key, value in nested.items() if key and key.lower() in SPLITS}
     if len(parts) > 1 and len(nested.keys() - parts.keys() - {"info", "meta", "metadata"}) == 0:
         return parts
+    if any(is_records(value) and find_field(value[0], _CAPTIONS) for key, value in nested.items() if key not in parts):
+        return {}
     return parts if all(is_records(value) and find_field(value[0], _SURE_IDS) for value in parts.values()) else {}
 
 
 def _joined(parts: Record) -> Record:
     """In COCO's shape an annotation points at an entry of `images`, which has the file's name."""
     for name, pointer in _POINTERS.items():
-        entries = parts.get(name)
+        entries = parts.get(name, [])
         if not is_records(entries):
             continue
         file = find_field(entries[0], [id for id in _IDS if id not in ("id", *_POINTERS.values())])
+        if file.lower() == "name" and "." not in str(entries[0][file]):  # a title, and no file's name
+            continue
         id = find_field(entries[0], [pointer, "id"])
         files = {str(entry.get(id)): entry.get(file) for entry in entries}
         for other, records in parts.items():
@@ -97,7 +101,12 @@ def _joined(parts: Record) -> Record:
                 continue
             field = find_field(records[0], [pointer, *_POINTERS.values()])
             same_id = field == id == "video_id"  # then both lists name the video itself
-            if field and not same_id and (field == "image_id" or any(str(r.get(field)) in files for r in records)):
+            values = [str(record.get(field)) for record in records]
+            if (
+                field
+                and not same_id
+                and (not files.keys().isdisjoint(values) or (field == "image_id" and values[0].isdigit()))
+            ):
                 parts[other] = [_without(r, "id", field) | {KEY: files.get(str(r.get(field)))} for r in records]
                 parts[name] = [_without(entry, id, file) | {KEY: entry.get(file)} for entry in entries]
     return parts

@@ -15,13 +15,18 @@ _LANGUAGE = re.compile(r"\.([a-z]{2}([-_][A-Za-z]{2,4})?|eng)$")
 _PLACEMENT = re.compile(r"\{\\[^{}]*\}")  # such as {\an8}
 
 
-def read_subtitles(path: Path) -> tuple[pd.DataFrame, list[str]]:
-    """The cues of one file, or of all below a folder, and what is wrong with those that cannot be read."""
-    files = [path]
-    if path.is_dir():
-        files = sorted(f for f in path.rglob("[!.]*") if f.suffix.lower() in SUBTITLES and f.is_file())
+def subtitle_files(path: Path) -> list[Path]:
+    """The file itself, or those below a folder."""
+    if not path.is_dir():
+        return [path]
+    files = sorted(file for file in path.rglob("[!.]*") if file.suffix.lower() in SUBTITLES and file.is_file())
     if not files:
         raise InputError(f"{path} is a folder without .srt or .vtt files. Name the captions files themselves.")
+    return files
+
+
+def read_subtitles(path: Path, files: list[Path]) -> tuple[pd.DataFrame, list[str]]:
+    """The cues of the files at `path`, and what is wrong with those that cannot be read."""
     places, rows, bad = [], [], []
     for file in files:
         name = file.relative_to(path) if path.is_dir() else Path(file.name)
@@ -46,5 +51,5 @@ def _cues(file: Path) -> tuple[list[tuple[str, str, str]], list[tuple[int, str]]
         subtitles = webvtt.from_buffer(text.lstrip("\n").split("\n"), format=format)
     except (webvtt.errors.MalformedFileError, webvtt.errors.MalformedCaptionError) as error:
         raise InputError(f"{file} is not valid {format.upper()} ({one_line(error)}). Export it again.") from None
-    cues = [(cue.start, cue.end, _PLACEMENT.sub("", cue.text)) for cue in subtitles]
+    cues = [(cue.start, cue.end, _PLACEMENT.sub("", cue.text)) for cue in subtitles.captions]
     return cues, [(issue.line, one_line(issue.message, 80).rstrip(".")) for issue in subtitles.parse_issues]

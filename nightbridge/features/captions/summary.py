@@ -27,7 +27,7 @@ def _describe_file(file: CaptionFile) -> list[str]:
     captions = int((file.rows["caption"] != "").sum())
     lines = [f"{one_line(file.path, 300)} ({form}): {_count(captions, 'caption')}"]
     used = [field if field == role else f"{field} as {role}" for field, role in file.roles.items()]
-    if file.named_split and (file.kind == "list" or (file.rows["split"] == "").any()):
+    if file.named_split:
         used.append(f"its name as split {file.named_split}")
     lines.append(f"  used: {listing(used).replace(KEY, 'the key')}")
     holders = {field[:at] for field in file.roles for at, letter in enumerate(field) if letter == "."}
@@ -54,6 +54,8 @@ def describe_rows(rows: pd.DataFrame) -> list[str]:
         part = rows[split == name]
         if len(part):
             counts = [_count(part["video_id"].nunique(), "video"), _count((part["caption"] != "").sum(), "caption")]
+            if bare := part["video_id"].nunique() - part.loc[part["caption"] != "", "video_id"].nunique():
+                counts[0] += f" ({bare:,} without a caption)"
             if spans := ((part["start"] != "") & (part["caption"] != "")).sum():
                 counts.append(f"{spans:,} with a span")
             if groups := part.loc[part["group"] != "", "group"].nunique():
