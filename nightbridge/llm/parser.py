@@ -75,6 +75,10 @@ def _predicted(given: object) -> float | None:
     return None
 
 
+def _declaration(parameter: Parameter) -> tuple[object, ...]:
+    return parameter.name, parameter.default, parameter.choices, parameter.span
+
+
 class ProposalParser:
     """Turns the objects of a reply into rows of `proposals`. `config_of` gives a trial that the LLM may build on."""
 
@@ -99,9 +103,16 @@ class ProposalParser:
         return int(digits[1]), config
 
     def _changed(self, base: Config, changes: dict[str, object]) -> Config:
-        known = self._space.parameters  # a user's trial may lie outside the space
-        kept = {name: known[name].nearest(value) for name, value in base.items() if name in known}
-        return self._space.validate(kept | changes)
+        """Another family takes those of the base's values that it declares in the same way and does not set itself."""
+        named = changes.get("family") or base.get("family")
+        family = self._space.family(self._space.validate({"family": named})["family"])
+        parameters = {parameter.name: parameter for parameter in self._space.of_family(family.name)}
+        kept = set(base) & set(parameters)
+        if base and base["family"] != family.name:
+            theirs = {_declaration(parameter) for parameter in self._space.of_family(base["family"])}
+            kept = {name for name in kept if _declaration(parameters[name]) in theirs} - set(family.defaults)
+        values = {name: parameters[name].nearest(base[name]) for name in kept}  # a user's may lie outside the space
+        return self._space.validate(values | changes | {"family": family.name})
 
     def _one(self, given: object, tried: Iterable[Container[str]]) -> Proposal:
         if not isinstance(given, dict) or not isinstance(given.get("hypothesis"), str):

@@ -14,6 +14,7 @@ MAX_REPLY_CHARACTERS = 400_000
 NOTEBOOK_WORDS, MAX_NOTEBOOK = 400, 6000  # what is asked for, and the characters that are kept
 _OPENINGS_TRIED = 200
 _FENCE = re.compile(r"(\s{0,8})(`{3,9}|~{3,9})\s?(\w{0,20})[^`]{0,200}")
+_FAMILY = re.compile("^(def fit|class Network)", re.M)
 _MARKUP = r"[\s#*_>-]{0,10}"
 _FIELD = re.compile(rf"{_MARKUP}(family|name|parent|base|hypothesis|predicted|try)[\s*_]{{0,4}}:[\s*]{{0,4}}(.*)", re.I)
 _NOTEBOOK = re.compile(rf"{_MARKUP}notebook[\s*_]{{0,4}}(?::[\s*]{{0,4}}(.*))?", re.I)
@@ -49,6 +50,7 @@ def read_reply(text: str) -> Reply:
     if not text.lstrip().startswith("{"):
         text = text.rpartition("</think>")[2]
     drafts, notebook = _sections(text)
+    drafts = [draft for draft in drafts if _FAMILY.search(draft.source)] or drafts  # the others only illustrate
     found = _json_part(text)
     given = found.get("notebook") or notebook
     if isinstance(given, dict):
@@ -81,7 +83,7 @@ def _sections(text: str) -> tuple[list[Draft], str]:
                     break
                 block.append(inner)
             source = textwrap.dedent("\n".join(block)).strip("\n") + "\n"
-            is_unmarked_code = not fence[3] and re.search("^(def fit|class Network)", source, re.M)
+            is_unmarked_code = not fence[3] and _FAMILY.search(source)
             if fence[3].lower() in ("python", "python3", "py") or is_unmarked_code:
                 draft.source, draft.hypothesis = source, draft.hypothesis or " ".join(words)
                 drafts.append(draft)

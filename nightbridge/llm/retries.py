@@ -90,8 +90,8 @@ class RetryingClient:
         else:
             self._plan()
 
-    def receive(self) -> tuple[int, str] | None:
-        """A call's id and its reply, if one has come."""
+    def receive(self) -> tuple[int, str, str] | None:
+        """A call's id, its purpose and its reply, if one has come."""
         ended = self._client.collect()
         return self._settle(*ended) if ended else None
 
@@ -113,7 +113,7 @@ class RetryingClient:
     def close(self) -> None:
         self._client.close()
 
-    def _settle(self, call: Call, answer: Answer) -> tuple[int, str] | None:
+    def _settle(self, call: Call, answer: Answer) -> tuple[int, str, str] | None:
         reply = None
         if answer.fault:
             self._failed(call, answer)
@@ -124,7 +124,7 @@ class RetryingClient:
                 log.info("The LLM answers again.")
             self.failures, self._trouble, self.last_seconds = 0, None, call.seconds
             self.sizes.answered(answer)
-            reply = call.id, answer.text or ""
+            reply = call.id, call.purpose, answer.text or ""
         self._plan()
         return reply
 

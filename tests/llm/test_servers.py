@@ -53,7 +53,7 @@ class Exchange:
 
     def _receive(self, client):
         if reply := client.receive():
-            self.texts.append(reply[1])
+            self.texts.append(reply[2])
         return not client.is_busy
 
 

@@ -14,6 +14,8 @@ from nightbridge.agent.proposers.interface import Proposer, Suggestion
 from nightbridge.db.rows import FINISHED
 from nightbridge.db.schema import calls, notebooks, proposals
 from nightbridge.db.writer import Writer, now
+from nightbridge.errors import InputError
+from nightbridge.llm.authoring import Authoring
 from nightbridge.llm.budget import LAST_TENTH
 from nightbridge.llm.notes import NotesWatcher
 from nightbridge.llm.parser import Proposal, ProposalParser
@@ -26,10 +28,12 @@ from nightbridge.llm.retries import RetryingClient
 from nightbridge.search_space.parameter import Config
 from nightbridge.search_space.space import Space
 from nightbridge.study.llm_settings import LLM
+from nightbridge.workers import sandbox
 
 REPAIRS = 2  # calls after each batch, for its rejected proposals
 MAX_BARREN = 6  # replies in a row with nothing usable, or failed calls, after which nothing waits for the LLM
 SCARCE = 1 / 5  # a budget of which more than this is used may have been holding the LLM back
+NO_CODE = "the reply held no fenced python block."
 QUICK = 1 / 2  # a call that takes less than this part of a trial's time is waited for
 log = logging.getLogger("nightbridge")
 
@@ -50,11 +54,14 @@ class LLMProposer(Proposer):
         *,
         from_study_file: bool,
     ) -> None:
+        if settings.code and (reason := sandbox.unavailable()):
+            raise InputError(f"llm.code needs the sandbox, but {reason}. Write `code: false`, or use another machine.")
         self._settings, self._writer, self._space, self._history = settings, writer, space, history
         self._client = RetryingClient(settings, writer, wake, from_study_file=from_study_file)
         self._prompter = Prompter(settings, writer, space, history.trials)
         self._parser = ProposalParser(space, self._config_of)
         self._queue = ProposalQueue(writer, space)
+        self._authoring = Authoring(settings, writer, space, history.trials, self._parser)
         self._quota = Quota(history.trials, settings)
         self._notes = NotesWatcher(settings, writer, from_study_file=from_study_file)
         self.winding_down = False  # set from outside: start no further call
@@ -63,10 +70,11 @@ class LLMProposer(Proposer):
         self._progress = 0.0
         self._missed_turn_at: float | None = None
         self._had_turn = self._has_results = False
+        self._has_tuned = False  # in its last reply; then the next call is for code
         latest = writer.rows(proposals, proposals.c.source == "llm")[-WINDOW:]
         self._quota.rejected(sum(row.status in ("invalid", "repeated") for row in latest))
         for row in writer.rows(calls, calls.c.status == "ok", ~calls.c.is_read):
-            self._read(row.id, row.reply or "")
+            self._read(row.id, row.purpose, row.reply or "")
 
     def check(self) -> None:
         self._client.check()
@@ -78,6 +86,7 @@ class LLMProposer(Proposer):
             self._quota.grant(coming + 1)  # or the call that was kept for now might never get its turn
         self._progress = progress
         self._notes.refresh()
+        self._drop_broken()
         if reply := self._client.receive():
             self._read(*reply)
         if not self._client.is_busy and self._may_call() and self._has_news():
@@ -88,7 +97,8 @@ class LLMProposer(Proposer):
         self._had_turn = True
         if not self._quota.owed():
             return None
-        if taken := self._queue.take(seen, lambda config: False):
+        self._drop_broken()
+        if taken := self._queue.take(seen, self._authoring.is_held):
             self._missed_turn_at = None
             return Suggestion(taken[1], "llm", taken[0])
         self._missed_turn_at = self._missed_turn_at or time.monotonic()
@@ -111,7 +121,7 @@ class LLMProposer(Proposer):
 
     @property
     def is_busy(self) -> bool:
-        return self._client.is_busy or bool(self._queue)
+        return self._client.is_busy or bool(self._queue or (self._may_call() and self._authoring.to_repair()))
 
     @property
     def is_spent(self) -> bool:
@@ -137,7 +147,7 @@ class LLMProposer(Proposer):
         if not self._has_results and self._history.trials:
             needed = 1 if self._had_turn else len(self._space.defaults())
             self._has_results = self._history.finished >= needed
-        if not self._has_results or self._queue:
+        if not self._has_results or not all(map(self._authoring.is_held, self._queue.waiting.values())):
             return False
         if not self._quota.own_running:
             return True
@@ -148,21 +158,38 @@ class LLMProposer(Proposer):
         trial = self._history.trials.get(number)
         return trial.config if trial and is_visible(trial, self._settings) else None
 
+    def _drop_broken(self) -> None:
+        for number, config in list(self._queue.waiting.items()):
+            if self._authoring.is_broken(config):
+                self._queue.drop(number, "invalid", "its family's first trial failed.")
+
     def _call(self, suggest: Callable[[], Config | None]) -> None:
-        tokens = self._client.sizes.limits().prompt
+        """Calls for code and for configurations take turns, but a file that failed goes back first."""
+        tokens, failed = self._client.sizes.limits().prompt, self._authoring.to_repair()
+        if self._authoring.files_left and (failed or self._has_tuned):
+            if prompt := self._prompter.write_for_code(tokens, self._authoring.files_left, failed, self._rejected):
+                self._client.send("fix" if failed else "write", prompt, None, self._progress)
+                return
+            log.warning(f"The LLM is not asked for code: that prompt does not fit into {tokens:,} tokens.")
         prompt, schema = self._prompter.write(tokens, self._settings.batch, suggest(), self._rejected)
         self._client.send("repair" if self._rejected else "propose", prompt, schema, self._progress)
 
-    def _read(self, call: int, text: str) -> None:
+    def _read(self, call: int, purpose: str, text: str) -> None:
         reply = read_reply(text)
+        self._has_tuned = purpose in ("propose", "repair") or bool(reply.drafts and reply.proposals)
         with self._writer.transaction():
-            found = self._parser.read(reply.proposals[: self._settings.batch], self._history.seen, self._queue.keys())
-            found = found or [Proposal("invalid", reason=reply.problem)]
+            found = self._authoring.take_in(call, reply.drafts, is_repair=purpose == "fix")
+            found += self._parser.read(reply.proposals[: self._settings.batch], self._history.seen, self._queue.keys())
+            found = found or [
+                Proposal("invalid", reason=reply.problem if purpose in ("propose", "repair") else NO_CODE)
+            ]
             self._queue.add(call, found)
             if reply.notebook:
                 written = {"created_at": now(), "trials_seen": self._history.finished, "text": reply.notebook}
                 self._writer.add(notebooks, call=call, **written)
             self._writer.change(calls, calls.c.id == call, is_read=True)
+        if reply.drafts and self._settings.code and not self._settings.share:
+            self._quota.grant(len(self._queue))  # a new file is tried at once, whatever the share
         self._take_stock(call, found)
 
     def _take_stock(self, call: int, found: list[Proposal]) -> None:

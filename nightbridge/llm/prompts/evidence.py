@@ -29,11 +29,6 @@ def measure(name: str, value: float | None) -> str:
     return percent(value) if is_fraction(name) or value is None else f"{value:.2f}"
 
 
-def last_line(error: str | None) -> str:
-    """Of a traceback, the exception."""
-    return one_line((error or "").strip().rpartition("\n")[2], 200)
-
-
 class Evidence:
     """A trial is always shown against the same base, so that a line reads the same in every prompt."""
 
@@ -102,12 +97,14 @@ class Evidence:
 
     def settings(self, config: Config) -> str:
         """The values that are not the listed defaults."""
-        defaults = {parameter.name: parameter.default for parameter in self._space.of_family(config["family"])}
+        is_searched = config["family"] in self._space.families
+        listed = self._space.of_family(config["family"]) if is_searched else []
+        defaults = {parameter.name: parameter.default for parameter in listed}
         named = [name for name in config if name in _ALWAYS_NAMED or config[name] != defaults.get(name)]
         return summary({name: config[name] for name in named if name != "version"})
 
     def row(self, trial: Trial) -> str:
-        return f"{self._result(trial)} | {self.settings(trial.config)}"
+        return f"{self.result(trial)} | {self.settings(trial.config)}"
 
     def own_row(self, proposal: Any, *, worded: bool) -> str:
         """What became of one row of `proposals`."""
@@ -119,17 +116,17 @@ class Evidence:
         if base := self.by_number.get(proposal.base):
             changes = {name: value for name, value in trial.config.items() if base.config.get(name) != value}
             changes.pop("version", None)
-            return f"{self._result(trial)}{predicted} | #{base.number} with {summary(changes)}{words}"
-        return f"{self._result(trial)}{predicted} | {self.settings(trial.config)}{words}"
+            return f"{self.result(trial)}{predicted} | #{base.number} with {summary(changes)}{words}"
+        return f"{self.result(trial)}{predicted} | {self.settings(trial.config)}{words}"
 
-    def _result(self, trial: Trial) -> str:
+    def result(self, trial: Trial) -> str:
         if trial.number not in self._results:
             self._results[trial.number] = self._read_result(trial)
         return self._results[trial.number]
 
     def _read_result(self, trial: Trial) -> str:
         if trial.score is None:
-            return f"#{trial.number} failed ({last_line(trial.error)})"
+            return f"#{trial.number} failed ({one_line(trial.error, 200)})"
         metrics = self._record.trial(trial.number).metrics
         parts = [f"#{trial.number} {100 * trial.score:.2f}{self.difference(trial, self.base_of(trial))}"]
         if trial.is_ridge_in_effect:

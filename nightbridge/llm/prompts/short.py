@@ -22,7 +22,7 @@ _SIZES = ((3, 30), (2, 20), (1, 20), *((1, parameters) for parameters in range(1
 
 def short_prompt(evidence: Evidence, space: Space, tokens: int, count: int, **facts: Any) -> tuple[str, dict[str, Any]]:
     """The fullest prompt within `tokens`, or else the barest, and the schema of its reply."""
-    leaders = evidence.leaders(3)
+    leaders = [trial for trial in evidence.leaders(10) if trial.config["family"] in space.families][:3]
     config, base = (leaders[0].config, leaders[0].number) if leaders else (space.defaults()[0], None)
     family = space.parameters["family"]
     free = [each for each in (family, *space.of_family(config["family"])) if each.name in config and not each.is_fixed]
@@ -51,7 +51,7 @@ def short_prompt(evidence: Evidence, space: Space, tokens: int, count: int, **fa
 
 
 def _row(trial: Trial, best: Config) -> str:
-    different = {name: value for name, value in trial.config.items() if best.get(name) != value}
+    different = {name: value for name, value in trial.config.items() if best.get(name) != value and name != "version"}
     ridge = " (only a ridge)" if trial.is_ridge_in_effect else ""
     return f"#{trial.number} {percent(trial.score)}{ridge}: {summary(different)}"
 

@@ -60,6 +60,7 @@ def task_facts(study: Study, space: Space, best: Trial | None) -> dict[str, Any]
     references = study.reference_scores
     return {
         "objective_meaning": objective_meaning(study.objective),
+        "families": [f"{each.name}: {each.about}" for each in map(space.family, space.families) if each.is_built_in],
         "videos": study.facts["videos"],
         "shape": space.shape,
         "arrays": [f"{name} {steps} x {width}" for name, (steps, width) in space.shape.variants.items()],
@@ -71,19 +72,38 @@ def task_facts(study: Study, space: Space, best: Trial | None) -> dict[str, Any]
     }
 
 
-def free_parameters(space: Space) -> list[Parameter]:
-    names = {"family", *(parameter.name for family in space.families for parameter in space.of_family(family))}
-    return [parameter for name, parameter in space.parameters.items() if name in names]
+def changeable(space: Space) -> list[Parameter]:
+    """Each declaration that leaves a choice, once. Families may give one name different values."""
+    every = [space.parameters["family"], *(each for family in space.families for each in space.of_family(family))]
+    distinct = {(each.name, type(each.default), each.choices, each.span): each for each in every if not each.is_fixed}
+    return list(distinct.values()) or every[:1]
 
 
-def parameter_line(parameter: Parameter, space: Space, *, explained: bool) -> str:
-    parts = [f"{parameter.name} {parameter.describe()}", "fixed" if parameter.is_fixed else spelled(parameter.default)]
+def parameter_lines(space: Space, *, explained: bool) -> list[str]:
+    """All but the written families' own, and those of a part that the study has switched off."""
+    names = {"family"}
+    for family in map(space.family, space.families):
+        own = () if family.is_built_in else {parameter.name for parameter in family.parameters}
+        names |= {parameter.name for parameter in space.of_family(family.name) if parameter.name not in own}
+    off = {name for name, each in space.parameters.items() if each.is_fixed and each.default == each.off}
+    lines = []
+    for name, parameter in space.parameters.items():
+        needs = [need for need in parameter.needs if need in names - off]
+        if name in names - off and (needs or not parameter.needs):
+            default = "fixed" if parameter.is_fixed else spelled(parameter.default)
+            parts = [f"{name} {parameter.describe()}", default, *_conditions(parameter, space)]
+            parts += [f"if {' or '.join(needs)} > 0"] if needs else []
+            lines.append("; ".join(parts) + (f": {parameter.about}" if explained and parameter.about else ""))
+    return lines
+
+
+def _conditions(parameter: Parameter, space: Space) -> list[str]:
+    found = []
     for name, values in parameter.when.items():
-        choices = space.parameters[name].choices
-        within = [spelled(choice) for choice in choices if choice in values]
-        without = [spelled(choice) for choice in choices if choice not in values]
+        choices = [spelled(choice) for choice in space.parameters[name].choices]
+        within = [choice for choice in choices if choice in map(spelled, values)]
+        without = [choice for choice in choices if choice not in within]
         if without:
-            parts.append(
-                f"if {name} " + ("|".join(within) if len(within) <= len(without) else f"not {'|'.join(without)}")
-            )
-    return "; ".join(parts) + (f": {parameter.about}" if explained and parameter.about else "")
+            is_short = len(within) <= len(without)
+            found.append(f"if {name} {'|'.join(within)}" if is_short else f"if {name} not {'|'.join(without)}")
+    return found

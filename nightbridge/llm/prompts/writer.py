@@ -7,8 +7,10 @@ from typing import Any
 from nightbridge.db.record import Record
 from nightbridge.db.rows import Trial
 from nightbridge.llm import parser
+from nightbridge.llm.authoring import Submission
 from nightbridge.llm.backends.interface import estimate_tokens
 from nightbridge.llm.prompts import task
+from nightbridge.llm.prompts.code import code_facts, family_rows
 from nightbridge.llm.prompts.evidence import Evidence
 from nightbridge.llm.prompts.short import short_prompt
 from nightbridge.llm.prompts.templates import template
@@ -54,8 +56,23 @@ class Prompter:
             for detail in _FULLEST_FIRST:
                 text = self._render(evidence, detail, research)
                 if estimate_tokens(text) <= tokens:
-                    return text, parser.schema(task.free_parameters(self._space), None, count, terse=False)
+                    return text, parser.schema(task.changeable(self._space), None, count, terse=False)
         return short_prompt(evidence, self._space, tokens, count, **facts)
+
+    def write_for_code(
+        self, tokens: int, files_left: int, failed: Sequence[Submission], rejected: Sequence[parser.Proposal]
+    ) -> str | None:
+        """A prompt for new or repaired families, or None if the barest does not fit."""
+        evidence = Evidence(self._settings, self._record, self._space, self._trials.values())
+        facts = self._common_facts(rejected) | self._research_facts(evidence, None)
+        facts |= {"count": min(self._settings.batch, files_left), "batch": self._settings.batch}
+        for detail in _FULLEST_FIRST:
+            sources = 1 + detail.others // 2
+            code = code_facts(self._record, self._space, evidence, failed[: detail.others + 1], files_left, sources)
+            text = self._render(evidence, detail, facts | {"code": code})
+            if estimate_tokens(text) <= tokens:
+                return text
+        return None
 
     def _common_facts(self, rejected: Sequence[parser.Proposal]) -> dict[str, Any]:
         study = self._record.study
@@ -83,12 +100,13 @@ class Prompter:
         }
 
     def _render(self, evidence: Evidence, detail: Detail, facts: dict[str, Any]) -> str:
-        parameters = [
-            task.parameter_line(parameter, self._space, explained=detail.explained)
-            for parameter in task.free_parameters(self._space)
-        ]
-        tables = _tables(evidence, detail)
-        return template("research").render(**facts, parameters=parameters, tables=tables, explained=detail.explained)
+        written = family_rows(self._record, self._space, evidence, detail.others)
+        return template("research").render(
+            **facts,
+            parameters=task.parameter_lines(self._space, explained=detail.explained),
+            tables={"Written families, with their own parameters": written} | _tables(evidence, detail),
+            explained=detail.explained,
+        )
 
 
 def _tables(evidence: Evidence, detail: Detail) -> dict[str, list[str]]:
