@@ -137,7 +137,7 @@ def _usable(extra: Store, store: Store, registration: Registration) -> Store:
     if not set(registration.variants) & set(extra.arrays):
         raise InputError(
             f"extra: {extra.folder} has none of the study's arrays ({', '.join(registration.variants)}). "
-            "Extract it with the same layers."
+            "`nightbridge extract --layers` adds a layer to a store."
         )
     if FRAMES not in extra.arrays and TEXT not in extra.arrays:
         raise InputError(

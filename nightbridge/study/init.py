@@ -12,6 +12,7 @@ from jinja2 import StrictUndefined, Template
 from nightbridge.errors import InputError
 from nightbridge.evaluation.metrics import DEFAULT_OBJECTIVE, HEADLINE
 from nightbridge.features.chunking import DIDEMO, Chunking
+from nightbridge.features.crops import CROPS
 from nightbridge.features.store import FRAMES, open_store
 from nightbridge.files import write_atomically
 from nightbridge.study.clip_reference import untrained_clip
@@ -49,7 +50,7 @@ def init(store: Path | str, output: Path | str = "study.yaml") -> Path:
     def written(folder: Path) -> str:
         return json.dumps(os.path.relpath(folder.resolve(), output.resolve().parent), ensure_ascii=False)
 
-    crops, notes = opened.folder / "crops", [one_line(note, 400) for note in splits.notes]
+    crops, notes = opened.folder / CROPS, [one_line(note, 400) for note in splits.notes]
     text = Template(Path(__file__).with_name("study.yaml.jinja").read_text(), undefined=StrictUndefined).render(
         features=written(opened.folder),
         crops=written(crops) if (crops / "videos.csv").is_file() else None,

@@ -19,19 +19,20 @@ from nightbridge.text import one_line, percent
 def check_measures(registration: Registration, parts: dict[str, Store]) -> None:
     """Refuse an objective or a threshold that the data cannot give, or that chance would meet."""
     task, thresholds = registration.task, registration.thresholds
-    small_pools = min(len(parts["val"].videos), len(parts["test"].videos)) >= names.SMALL_POOL
-    objectives = names.objectives(task, registration.directions, small_pools)
+    largest_pool = min(len(parts["val"].videos), len(parts["test"].videos))
+    objectives = names.objectives(task, registration.directions, small_pools=False)
     others = [names.RETENTION + label for label in registration.labels]
     if task == "videos":
         others.append("cosine")
     for key, name in [("objective", registration.objective), *(("thresholds", name) for name in thresholds)]:
         allowed = objectives + (others if key == "thresholds" else [])
-        if name in allowed:
+        pool = names.pool_size(name)
+        if name in allowed or (pool and pool <= largest_pool and name.removesuffix(f"_pool{pool}") in allowed):
             continue
         if names.direction_of(name) in names.FRAME_DIRECTIONS and "clip" in registration.inputs:
             raise InputError(f"{key}: with clip among the inputs, {name} would be self-retrieval. Use a t2v measure.")
-        listed = ", ".join(name for name in allowed if not name.endswith(names.POOLED))
-        pooled = f", and each Recall with {names.POOLED}" if small_pools and task == "videos" else ""
+        listed = ", ".join(allowed)
+        pooled = f", and each Recall with _poolN for N from 2 to {largest_pool}" if task == "videos" else ""
         close = "".join(f" (did you mean {match}?)" for match in difflib.get_close_matches(name[:50], allowed, 1, 0.9))
         raise InputError(f"{key}: {one_line(name, 40)} is not allowed here{close}. Allowed: {listed}{pooled}.")
     if not any(map(names.is_recall, thresholds)):
@@ -50,7 +51,7 @@ def check_measures(registration: Registration, parts: dict[str, Store]) -> None:
 
 def chance(name: str, pool: Store, protocol: EvaluationProtocol) -> float:
     """The Recall of a constant score. It reads the tables of videos and captions, and no array."""
-    direction, kind, *small = name.split("_")
+    direction, kind, *_ = name.split("_")
     videos, owner = len(pool.videos), pool.captions["video"].to_numpy()
     words = words_of(pool, protocol)
     pairs = np.unique(np.stack([owner, words], 1), axis=0)  # each video with each of its different captions
@@ -66,18 +67,23 @@ def chance(name: str, pool: Store, protocol: EvaluationProtocol) -> float:
     else:
         size = np.full(videos, videos)
         right = own = np.ones_like(size)
-    if small:
-        size = size * names.SMALL_POOL // videos
-        right = own + np.rint((right - own) * (names.SMALL_POOL - 1) / (videos - 1)).astype(int)
+        if direction == "v2mean":
+            caption_sets = pd.factorize(pd.Series(words).groupby(owner).agg(frozenset))[0]
+            right = np.bincount(caption_sets)[caption_sets]
+    if pool_size := names.pool_size(name):
+        size = size * pool_size // videos
+        right = own + np.rint((right - own) * (pool_size - 1) / (videos - 1)).astype(int)
     all_tied = RankCounts(np.zeros_like(size), size, right)
     return float(np.mean([all_tied.recall(k) for k in (names.CUTOFFS if kind == "mean" else [int(kind[1:])])]))
 
 
 def words_of(pool: Store, protocol: EvaluationProtocol) -> np.ndarray:
     """A number for each caption, which is the same for captions that count as one answer."""
+    own = np.arange(len(pool.captions))
     if not protocol.same_words_hit:
-        return np.arange(len(pool.captions))
-    return pd.factorize(same_words(pool.captions["caption"]))[0]
+        return own
+    words = same_words(pool.captions["caption"])
+    return np.where(words == "", len(own) + own, pd.factorize(words)[0])
 
 
 def same_words(captions: pd.Series) -> pd.Series:

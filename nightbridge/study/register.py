@@ -13,6 +13,7 @@ from nightbridge.evaluation import metrics as names
 from nightbridge.features.chunking import Chunking
 from nightbridge.features.moments import answers_of, candidates_of, describe_chunks
 from nightbridge.features.store import FRAMES, TEXT, Store, open_store
+from nightbridge.search_space.family_file import read_family_file
 from nightbridge.search_space.shape import DataShape
 from nightbridge.search_space.space import Space
 from nightbridge.study.extras import OWN, Extras, places_of, register_extras
@@ -44,6 +45,7 @@ def declared(settings: Settings) -> Registration:
 
 def register(settings: Settings, earlier: Mapping[str, list[str]] | None = None) -> dict[str, Any]:
     """The `registration`, `splits` and `facts` of a new study. A video in `earlier` keeps its split from there."""
+    families = [read_family_file(name, path) for name, path in settings.families.items()]
     store = open_store(settings.features).with_labels(declared(settings).labels)
     registration, splits = plan(store, settings, earlier)
     parts = {name: store.select(ids) for name, ids in splits.ids.items()}
@@ -52,7 +54,7 @@ def register(settings: Settings, earlier: Mapping[str, list[str]] | None = None)
     extras = register_extras(store, splits, registration, settings.extra)
     registration = replace(registration, extras=extras.registered)
     shape = _shape(store, parts, registration, extras)
-    Space(shape, settings.space)
+    Space(shape, settings.space, families)
     notes = [*splits.notes, *extras.notes]
     if settings.task == "moments":
         notes += describe_chunks(store, registration.variants, Chunking(**registration.moments))
@@ -148,4 +150,6 @@ def _shape(store: Store, parts: dict[str, Store], registration: Registration, ex
         captions=len(parts["train"].captions),
         candidates=candidates,
         queries=len(parts["val"].captions),
+        unlabelled=extras.unlabelled,
+        stills=extras.stills,
     )

@@ -109,12 +109,21 @@ def test_a_few_large_groups_never_spoil_a_draw(large, seed):
     assert sizes[chosen].sum() <= 0.45 * sizes.sum()
 
 
-@pytest.mark.parametrize("measure", ["t2v_r1", "v2t_r1"])
+@pytest.mark.parametrize("measure", ["t2v_r1", "v2t_r1", "v2mean_r1"])
 def test_class_captions_raise_chance(tmp_path, measure):
     words = [f"{('Activity', 'activity')[index // 4 % 2]} {index % 4}" for index in range(100)]
     store = write(tmp_path, names(100), noise(100, 2, 32), words=words, split=GIVEN)
     with pytest.raises(InputError, match=r"chance, which is 25\.0%"):
         registered(store, thresholds={measure: "20%"})
+
+
+def test_a_pool_may_have_any_size_that_both_held_out_splits_can_fill(tmp_path):
+    store = write(tmp_path, names(100), noise(100, 2, 32), split=GIVEN)
+    assert registered(store, objective="t2v_mean_pool20", thresholds={"t2v_r1_pool8": "13%"})
+    with pytest.raises(InputError, match=r"chance, which is 12\.5%"):
+        registered(store, thresholds={"t2v_r1_pool8": "12%"})
+    with pytest.raises(InputError, match="N from 2 to 20"):
+        registered(store, objective="t2v_r1_pool21")
 
 
 @pytest.mark.parametrize(("r1", "r5"), [(1, 5), ("1", "60%"), ("0.5", "25"), (0.5, 25), ("0.5", "5%"), ("1.0", "0.9")])
