@@ -17,15 +17,14 @@ from typing import Any
 import numpy as np
 
 import nightbridge
-from nightbridge.agent.space import space_of
 from nightbridge.agent.winner import weights_of
 from nightbridge.db import schema
+from nightbridge.db.families import space_of
 from nightbridge.db.record import Record, T, read_run
 from nightbridge.db.rows import Trial
 from nightbridge.evaluation.held_out import HeldOut
 from nightbridge.evaluation.intervals import Tally, difference
 from nightbridge.study.splits import open_splits
-from nightbridge.study.study_file import settings_of
 
 FIRST_RELEASE = {
     "family": ["ridge", "cca", "kernel", "linear", "mlp", "residual", "transformer", "context"],
@@ -72,7 +71,7 @@ def search(options: argparse.Namespace, part: str, seed: int) -> None:
     if not (run / "study.db").exists():
         nightbridge.run(study, run, trials=1, workers=1, quiet=True)
     with read_run(run) as record:
-        defaults = len(space_of(record, settings_of(study)).defaults())
+        defaults = len(space_of(record).defaults())
     kind = part.partition("-")[0]
     trials = {"baseline": options.baseline_trials, "tuning": 20, "code": options.code_trials}[kind]
     nightbridge.run(study, run, trials=defaults + trials, workers=options.workers)

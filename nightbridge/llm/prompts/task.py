@@ -7,6 +7,7 @@ from nightbridge.db.record import Record
 from nightbridge.db.rows import Study, Trial
 from nightbridge.evaluation.metrics import POOLED, SMALL_POOL
 from nightbridge.llm.prompts.evidence import measure
+from nightbridge.search_space.family import Family
 from nightbridge.search_space.parameter import Parameter, spelled
 from nightbridge.search_space.space import Space
 from nightbridge.text import duration, one_line, percent
@@ -60,7 +61,7 @@ def task_facts(study: Study, space: Space, best: Trial | None) -> dict[str, Any]
     references = study.reference_scores
     return {
         "objective_meaning": objective_meaning(study.objective),
-        "families": [f"{each.name}: {each.about}" for each in map(space.family, space.families) if each.is_built_in],
+        "families": [_about(family) for family in map(space.family, space.families) if family.is_built_in],
         "videos": study.facts["videos"],
         "shape": space.shape,
         "arrays": [f"{name} {steps} x {width}" for name, (steps, width) in space.shape.variants.items()],
@@ -70,6 +71,10 @@ def task_facts(study: Study, space: Space, best: Trial | None) -> dict[str, Any]
         "pool_note": study.pool_note,
         "references": [f"{system} {percent(found.get(study.objective))}" for system, found in references.items()],
     }
+
+
+def _about(family: Family) -> str:
+    return f"{family.name}{' (a network)' if family.is_network else ''}: {family.about}"
 
 
 def changeable(space: Space) -> list[Parameter]:
@@ -103,7 +108,12 @@ def _conditions(parameter: Parameter, space: Space) -> list[str]:
         choices = [spelled(choice) for choice in space.parameters[name].choices]
         within = [choice for choice in choices if choice in map(spelled, values)]
         without = [choice for choice in choices if choice not in within]
-        if without:
+        networks = [space.family(choice).is_network for choice in choices] if name == "family" else []
+        if without and networks == [choice in within for choice in choices]:
+            found.append("if a network")
+        elif without and networks == [choice in without for choice in choices]:
+            found.append("if not a network")
+        elif without:
             is_short = len(within) <= len(without)
             found.append(f"if {name} {'|'.join(within)}" if is_short else f"if {name} not {'|'.join(without)}")
     return found

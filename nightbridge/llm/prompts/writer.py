@@ -106,6 +106,7 @@ class Prompter:
             parameters=task.parameter_lines(self._space, explained=detail.explained),
             tables={"Written families, with their own parameters": written} | _tables(evidence, detail),
             explained=detail.explained,
+            summary_rows=4 + 6 * detail.others,
         )
 
 
