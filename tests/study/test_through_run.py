@@ -25,7 +25,7 @@ def test_init_scores_untrained_clip_on_moments_like_the_evaluator(tmp_path):
     captions.to_csv(store / "captions.csv", index=False)
     study, run = tmp_path / "study.yaml", tmp_path / "run"
     nightbridge("init", store, "-o", study)
-    nightbridge("run", study, "--dir", run, "--trials", 1, "--workers", 1)
+    nightbridge("run", study, "--dir", run, "--trials", 2, "--workers", 1)
     assert_references_agree(study, run, ["moment_r1", "moment_r5"])
 
 
@@ -36,6 +36,6 @@ def test_noise_with_every_video_twice_does_not_pass(tmp_path):
     store = write(tmp_path / "store", names(300), tokens, text=text, frames=frames, words=names(150) * 2)
     study, run = tmp_path / "study.yaml", tmp_path / "run"
     nightbridge("init", store, "-o", study)
-    assert "300 videos are copies" in nightbridge("run", study, "--dir", run, "--trials", 1, "--workers", 1).stderr
+    assert "300 videos are copies" in nightbridge("run", study, "--dir", run, "--trials", 2, "--workers", 1).stderr
     assert nightbridge("verdict", run, "--format", "json", status=1).json()["verdict"] == "FAIL"
     assert_references_agree(study, run, ["t2v_r1", "t2v_r5"])
