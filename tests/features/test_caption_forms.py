@@ -92,6 +92,10 @@ FORMS = {
     "by_split_and_id.json": ({"train": {"a": ["x"]}, "test": {"b": ["z"]}}, SPLIT),
     "a_locomotive.json": ({"train": ["x"], "data": {"caption": "y"}}, ["train|x||||", "data|y||||"]),
     "more_locomotives.json": ({"train": RECORDS[:1], "b": RECORDS[2:]}, ["train|x||||", "b|z||||"]),
+    "paragraph.json": (
+        [{"id": "a", "caption": "x", "sentences": ["p", "q"], "timestamps": [[0, 1], [1, 2]]}],
+        PLAIN[:1],
+    ),
     "line_breaks.csv": ('id,text\na,"one, two\nthen, three"\nb,z', ["a|one, two then, three||||", "b|z||||"]),
     "a.en.srt": (
         "\ufeff1\r\n00:01:05,000 --> 00:01:10,500\r\n{\\an8}<i>x</i>\r\n\r\n"

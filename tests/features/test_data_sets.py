@@ -169,3 +169,8 @@ def test_a_title_above_a_file_without_a_header_changes_nothing(tmp_path, name):
 def test_lsmdc_as_a_spreadsheet_saves_it(tmp_path):
     line = ",".join(f'"{cell}"' for cell in [MOVIE_CLIP, *TIMES.split(), "Rain, wind.", "checked"])
     assert read(tmp_path, {"a.csv": line}).captions["caption"].tolist() == ["Rain, wind."]
+
+
+def test_half_an_emoji_is_spelled_out(tmp_path):
+    files = {"a.json": [{"videoID": "\ud83d_1_2", "enCap": ["cut \ud83d"]}]}
+    assert rows_of(read(tmp_path, files)) == ["\\ud83d_1_2|cut \\ud83d||||\\ud83d"]

@@ -103,7 +103,7 @@ DATA_SETS = (
         "DiDeMo", has="video description times", roles={"span": "times", "query_id": ""}, adjust=_chunks_to_seconds,
         note="Its times are 5-second chunks.", kind="didemo",
     ),
-    DataSet("VATEX", has="videoid encap", roles={"caption": "encap"}, group=("video_id", r"(.+)_\d+_\d+")),
+    DataSet("VATEX", has="videoid encap", roles={"caption": "encap"} | _NO_SPANS, group=("video_id", r"(.+)_\d+_\d+")),
     DataSet("YouCook2", has="subset recipe_type annotations", labels=["recipe_type"]),
     DataSet("QVHighlights", has="qid query vid", ids=r".+_[\d.]+_[\d.]+", group=("video_id", r"(.+)_[\d.]+_[\d.]+")),
     DataSet(

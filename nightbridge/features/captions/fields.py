@@ -73,8 +73,9 @@ class Fields:
             if wanted and found:
                 roles[found] = role
         for role, usual in NAMES.items():
-            candidates = map(field_name, lists) if role == SPAN else names
-            free = set(candidates) - set(roles)
+            free = set(map(field_name, lists) if role == SPAN else names) - set(roles)
+            if role == SPAN and not free.isdisjoint(NAMES["caption"]):
+                continue  # the spans belong to a list of sentences, and the caption is another field
             if role not in self.named and (found := next((name for name in usual if name in free), "")):
                 roles[found] = role
         # caption_2 and caption_3 go with caption, or stand for it.

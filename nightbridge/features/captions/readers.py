@@ -84,7 +84,8 @@ def _read(path: Path, content: Content, named: dict[str, str]) -> CaptionFile:
     if len(rows) and "video_id" not in rows:
         raise refusal(path, seen, "has no field that names the video, from entry 1 on")
     absent = {name: "" for name in (*COLUMNS, *data_set.needs) if name not in rows}
-    rows = _by_declaration(_one_caption_a_row(rows.assign(**absent).fillna("")), data_set)
+    with pd.option_context("mode.string_storage", "python"):  # until it is cleaned, text may be what Arrow refuses
+        rows = _by_declaration(_one_caption_a_row(rows.assign(**absent).fillna("")), data_set)
     if data_set.kind in ("list", "jsfusion"):
         rows["split"] = split
     rows, bad = checked(path, rows, content.bad + bad)
