@@ -12,10 +12,9 @@ from nightbridge.db import schema
 from nightbridge.db.rows import Trial
 from nightbridge.db.writer import Writer
 from nightbridge.evaluation.intervals import Tally
-from nightbridge.search_space import cost
 from nightbridge.search_space.space import Space
 from nightbridge.study.settings import Settings
-from nightbridge.workers.messages import Failed, Fold, FoldTally
+from nightbridge.workers.messages import Failed, FamilySource, Fold, FoldTally
 
 FIRST_GUESS = 1.2  # a fold's time over its trial's, until some have been timed
 log = logging.getLogger("nightbridge")
@@ -45,10 +44,11 @@ class CrossValidation:
             for trial in new:
                 if fold not in self._parts[trial.number]:
                     seed, epochs = trial.seed + 1 + fold, trial.best_epoch or 0
-                    self.waiting.append(Fold(trial.number, trial.config, seed, epochs, fold, self.folds))
+                    source = FamilySource.of(self._space.family_of(trial.config))
+                    self.waiting.append(Fold(trial.number, trial.config, seed, epochs, fold, self.folds, source=source))
 
     def next_job(self) -> tuple[Fold, float] | None:
-        """A job and its deadline. A worker holds one fold's statistics, so it keeps its fold or takes a free one."""
+        """A job and its deadline. A worker caches a fold's statistics, so it keeps its fold or takes a free one."""
         if not self.waiting:
             return None
         job = min(self.waiting, key=lambda job: (job.fold != self._just_ended, self._running[job.fold]))
@@ -79,7 +79,7 @@ class CrossValidation:
 
     def work(self, trial: Trial) -> float:
         """Of one fit, which ends at the trial's best epoch."""
-        return cost.work(trial.config, self._space.shape, trial.best_epoch)
+        return self._space.cost(trial.config).spent(trial.best_epoch, trial.seconds)
 
     def seconds_a_fit(self, trial: Trial) -> float:
         """An estimate from the trial's own time, corrected by how long this run's folds have really taken."""

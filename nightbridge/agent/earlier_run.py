@@ -9,7 +9,7 @@ from nightbridge.db.record import read_run
 from nightbridge.db.rows import Trial
 from nightbridge.db.writer import Writer, now
 from nightbridge.search_space.parameter import Config
-from nightbridge.search_space.space import Space, key_of
+from nightbridge.search_space.space import Space
 
 LEADERS = 5
 
@@ -46,8 +46,8 @@ class EarlierRun:
         queued: dict[str, Config] = {}
         for trial in self.leaders:
             config = _nearest(space, trial.config)
-            if config and key_of(config) not in queued and len(queued) < LEADERS:
-                queued[key_of(config)] = config
+            if config and space.key(config) not in queued and len(queued) < LEADERS:
+                queued[space.key(config)] = config
                 note = f"{'' if config == trial.config else 'As near as this study allows to '}trial {trial.number}"
                 row = {"config": config, "hypothesis": f"{note[0].upper()}{note[1:]} of the run {self.path.name}."}
                 writer.add(schema.proposals, source="earlier", status="waiting", **row)

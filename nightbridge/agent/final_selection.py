@@ -5,6 +5,8 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+from msgspec.structs import replace
+
 from nightbridge.agent.cross_validation import CrossValidation
 from nightbridge.agent.history import History
 from nightbridge.agent.runner import deadline
@@ -12,8 +14,9 @@ from nightbridge.db import schema
 from nightbridge.db.rows import Trial
 from nightbridge.db.writer import Writer
 from nightbridge.evaluation.intervals import Tally, difference, interval
+from nightbridge.search_space.space import Space
 from nightbridge.study.settings import Settings
-from nightbridge.workers.messages import Fit
+from nightbridge.workers.messages import FamilySource, Fit
 
 MOST_OF_BUDGET = 0.15
 SECONDS_TO_SET_UP = 0.4  # a fold, or the refit: neither shares statistics with what came before
@@ -34,8 +37,11 @@ def rank(tallies: Mapping[int, Tally], count: int | None = None) -> list[dict[st
 class FinalSelection:
     """The leaders on validation compete with every trial that was cross-validated during the search."""
 
-    def __init__(self, writer: Writer, settings: Settings, history: History, cross_validation: CrossValidation) -> None:
+    def __init__(
+        self, writer: Writer, settings: Settings, space: Space, history: History, cross_validation: CrossValidation
+    ) -> None:
         self._writer, self._history, self._cross_validation = writer, history, cross_validation
+        self._space = space
         self._timeout = deadline(2 * settings.budget.for_one_trial)
         self._most_finalists = settings.confirmation.finalists
         self._most_seconds = MOST_OF_BUDGET * settings.budget.time
@@ -74,9 +80,10 @@ class FinalSelection:
         if winner is None or self._refit_seconds(winner) > most_seconds:
             return []
         kinds = ["refit", "best"] if self._writer.study.registration.refit else ["best"]
-        epochs = winner.best_epoch or 0
+        source = FamilySource.of(self._space.family_of(winner.config))
+        fit = Fit(winner.number, winner.config, winner.seed, winner.best_epoch or 0, source=source)
         return [
-            (Fit(winner.number, winner.config, winner.seed, epochs, with_validation=kind == "refit"), self._timeout)
+            (replace(fit, with_validation=kind == "refit"), self._timeout)
             for kind in kinds
             if self._writer.checkpoint(winner.number, kind) is None
         ]

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 
 from nightbridge.db.rows import FINISHED, Trial
 from nightbridge.evaluation.intervals import Tally, paired_error
+from nightbridge.search_space.parameter import Config
 from nightbridge.search_space.space import key_of
 
 LEADERS = 100
@@ -18,9 +19,14 @@ def merit(trial: Trial) -> tuple[float, int]:
 class History:
     """Every trial by its number, and the leaders among them."""
 
-    def __init__(self, trials: Iterable[Trial], tally_of: Callable[[int], Tally | None] = lambda number: None) -> None:
-        """`tally_of` reads a trial's objective by validation group."""
-        self._tally_of = tally_of
+    def __init__(
+        self,
+        trials: Iterable[Trial],
+        tally_of: Callable[[int], Tally | None] = lambda number: None,
+        key: Callable[[Config], str] = key_of,
+    ) -> None:
+        """`tally_of` reads a trial's objective by validation group. `key` makes the entries of `seen`."""
+        self._tally_of, self._key = tally_of, key
         self.cross_validated: dict[int, Tally] = {}  # the objective over all folds
         self.trials: dict[int, Trial] = {}
         self.seen: set[str] = set()
@@ -34,7 +40,7 @@ class History:
 
     def begin(self, trial: Trial) -> None:
         self.trials[trial.number] = trial
-        self.seen.add(key_of(trial.config))
+        self.seen.add(self._key(trial.config))
 
     def end(self, trial: Trial) -> None:
         self.finished += 1

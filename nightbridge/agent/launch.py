@@ -22,19 +22,22 @@ from nightbridge.agent.history import History
 from nightbridge.agent.opening import opening_lines
 from nightbridge.agent.proposers.llm import LLMProposer
 from nightbridge.agent.search import Search, Stop
-from nightbridge.agent.space import space_of
 from nightbridge.db import schema
+from nightbridge.db.families import adopt_families, space_of
 from nightbridge.db.record import Record
 from nightbridge.db.run_folder import RunFolder
 from nightbridge.db.seal import seal
 from nightbridge.db.writer import Writer, create_database, write_run
 from nightbridge.errors import InputError
+from nightbridge.search_space.family import Family
+from nightbridge.search_space.family_file import read_family_file
 from nightbridge.search_space.space import Space
 from nightbridge.study.extras import open_extras
 from nightbridge.study.register import refuse_changes, register
 from nightbridge.study.settings import Settings
 from nightbridge.study.splits import open_splits, videos_gained
 from nightbridge.text import one_line
+from nightbridge.workers import sandbox
 from nightbridge.workers.interface import Executor
 from nightbridge.workers.messages import Load
 from nightbridge.workers.pool import Pool
@@ -57,6 +60,7 @@ class Options:
     from_study_file: bool = True  # false when the settings come from the database, which may be a stranger's
     study_file: Path | None = None
     earlier_run: Path | None = None
+    trust_code: bool = False  # whether families that come from the database may run outside the sandbox
     quiet: bool = False
 
 
@@ -64,6 +68,9 @@ def launch(
     folder: RunFolder, settings: Settings, executor: Executor, began: float, options: Options
 ) -> tuple[str, str | None]:
     """Search until something stops it, and return the reason and its detail. `began` is on the awake clock."""
+    from_files = None
+    if options.from_study_file:
+        from_files = [read_family_file(name, path) for name, path in settings.families.items()]
     study = None if folder.database.exists() else _register(folder, settings, options)
     with folder.locked():
         folder.stop_request.unlink(missing_ok=True)
@@ -74,9 +81,11 @@ def launch(
             if not is_new:
                 _check_against_registration(writer, settings)
             if options.earlier_run:
-                _start_from(options.earlier_run, writer, settings)
-            space = space_of(writer, settings)
-            if reason := _ended_already(writer, settings):
+                _start_from(options.earlier_run, writer, settings, from_files)
+            space = space_of(writer, settings.space, from_files, trust_code=options.trust_code)
+            _require_sandbox(space)
+            is_edited = from_files is not None and _adopt_families(writer, from_files)
+            if reason := _ended_already(writer, settings, is_edited):
                 _adopt(writer, settings, options)
                 log.info(_TO_GO_ON[reason])
                 return reason, None
@@ -108,7 +117,7 @@ def _check_against_registration(record: Record, settings: Settings) -> None:
         log.info(f"The store has gained {videos}, which this run does not use. A new run does: see `run --from`.")
 
 
-def _start_from(path: Path, writer: Writer, settings: Settings) -> None:
+def _start_from(path: Path, writer: Writer, settings: Settings, from_files: list[Family] | None) -> None:
     """Once only, so that the same command also carries the run on."""
     if "earlier_run" not in writer.study.facts:
         raise InputError(f"{writer.folder.path} was not started from another run. Drop --from, or name a new --dir.")
@@ -117,7 +126,22 @@ def _start_from(path: Path, writer: Writer, settings: Settings) -> None:
     earlier = EarlierRun.read(path)
     with writer.transaction():
         earlier.hand_on_writing(writer)
-        earlier.hand_on_leaders(writer, space_of(writer, settings))
+        earlier.hand_on_leaders(writer, space_of(writer, settings.space, from_files))
+
+
+def _require_sandbox(space: Space) -> None:
+    untrusted = [name for name in space.families if not space.family(name).trusted]
+    if untrusted and (reason := sandbox.unavailable()):
+        raise InputError(
+            f"This run holds code ({', '.join(untrusted)}), and {reason}. If you trust that code, pass --trust-code."
+        )
+
+
+def _adopt_families(writer: Writer, from_files: list[Family]) -> bool:
+    """Whether they are others than those that were searched last."""
+    before = writer.study.facts.get("families", {})
+    adopt_families(writer, from_files)
+    return bool(before != writer.study.facts["families"])
 
 
 def _search(
@@ -130,7 +154,7 @@ def _search(
         try:
             writer.folder.reserve.write_bytes(bytes(RESERVE_BYTES))
             _requeue(writer)
-            history, llm = History(writer.trials(metrics=False), writer.tally), None
+            history, llm = History(writer.trials(metrics=False), writer.tally, space.key), None
             if settings.llm:
                 llm = LLMProposer(
                     settings.llm, writer, space, history, pool.wake, from_study_file=options.from_study_file
@@ -159,7 +183,7 @@ def _search(
     return stop
 
 
-def _ended_already(record: Record, settings: Settings) -> str | None:
+def _ended_already(record: Record, settings: Settings, families_changed: bool) -> str | None:
     """The limit at which the last launch ended in good order, if it still holds. Nothing is then started or charged."""
     last, budget, before = record.last(schema.launches), settings.budget, record.study.settings
     if not last or before["confirmation"] != settings.confirmation.model_dump():
@@ -168,7 +192,7 @@ def _ended_already(record: Record, settings: Settings) -> str | None:
         return None  # the winner is still to be selected
     if last.stop_reason == "converged":
         is_unchanged = before == settings.model_dump(mode="json") and not any(record.folder.queue.glob("*.json"))
-        return "converged" if is_unchanged else None
+        return "converged" if is_unchanged and not families_changed else None
     if last.stop_reason == "time" and budget.time <= max(before["budget"]["time"], record.elapsed()):
         return "time"
     return "trials" if last.stop_reason == "trials" and record.finished() >= (budget.trials or math.inf) else None

@@ -11,6 +11,7 @@ from nightbridge.db import schema
 from nightbridge.db.record import Record
 from nightbridge.db.rows import Trial
 from nightbridge.evaluation.importance import rank_correlation
+from nightbridge.search_space.space import Space
 
 RUNGS = (0.25, 0.5)  # shares of a trial's own epochs, since its learning rate is scheduled over them
 MIN_EVIDENCE, MIN_CORRELATION, WINDOW = 8, 0.5, 60
@@ -20,7 +21,8 @@ SPARED_EVERY = 5  # every fifth trial runs to its end, which keeps the evidence 
 class Pruner:
     """Trials are compared within one arm, and with those that started the same way."""
 
-    def __init__(self, record: Record, trials: Mapping[int, Trial]) -> None:
+    def __init__(self, record: Record, space: Space, trials: Mapping[int, Trial]) -> None:
+        self._space = space
         self._evidence: dict[tuple[str, str], deque[list[float]]] = defaultdict(lambda: deque(maxlen=WINDOW))
         trained = [t for t in trials.values() if t.status == "complete" and self._is_evidence(t)][-6 * WINDOW :]
         curves = defaultdict(list)
@@ -30,7 +32,7 @@ class Pruner:
             self.learn(trial, curves[trial.number])
 
     def _is_evidence(self, trial: Trial) -> bool:
-        return "epochs" in trial.config and trial.ended != "time limit"
+        return self._space.family_of(trial.config).is_network and trial.ended != "time limit"
 
     def learn(self, trial: Trial, curve: Sequence[Mapping[str, Any]]) -> None:
         if trial.status == "complete" and self._is_evidence(trial) and curve:
@@ -40,7 +42,8 @@ class Pruner:
 
     def thresholds(self, trial: Trial) -> list[tuple[float, float]]:
         """Epochs, and the score that the trial must have reached by each."""
-        if "epochs" not in trial.config or trial.source in ("default", "user") or trial.number % SPARED_EVERY == 0:
+        is_spared = trial.source in ("default", "user", "earlier") or trial.number % SPARED_EVERY == 0
+        if is_spared or not self._space.family_of(trial.config).is_network:
             return []
         evidence = self._evidence[trial.arm, trial.config["start"]]
         if len(evidence) < MIN_EVIDENCE:

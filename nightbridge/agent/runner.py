@@ -16,7 +16,6 @@ from nightbridge.db.checkpoints import Checkpoints
 from nightbridge.db.rows import Trial
 from nightbridge.db.writer import Writer
 from nightbridge.evaluation.intervals import Tally
-from nightbridge.search_space import cost
 from nightbridge.search_space.space import Space
 from nightbridge.study.settings import Settings
 from nightbridge.workers import messages
@@ -36,8 +35,8 @@ class Runner:
 
     def __init__(self, writer: Writer, settings: Settings, space: Space, history: History, clock: Clock) -> None:
         self._writer, self._settings, self._history, self._clock = writer, settings, history, clock
-        self._shape = space.shape
-        self._pruner = Pruner(writer, history.trials)
+        self._space = space
+        self._pruner = Pruner(writer, space, history.trials)
         self._checkpoints = Checkpoints(writer, settings.checkpoints.count, settings.checkpoints.size)
         self.waiting = deque(trial for trial in history.trials.values() if trial.status == "queued")
         self._tidy()
@@ -54,7 +53,7 @@ class Runner:
 
     def refusal(self, trial: Trial, memory: float) -> Failed | None:
         """Why it is not worth sending to a worker with so many bytes, if so."""
-        needed = cost.memory(trial.config, self._shape)
+        needed = self._space.cost(trial.config).memory()
         if needed <= memory:
             return None
         sizes = f"it needs about {needed / 1e9:.1f} GB, and a worker has {memory / 1e9:.1f} GB"
@@ -66,14 +65,16 @@ class Runner:
         if trial.status == "queued" or trial.seconds or trial.crashes:
             trial.status, snapshot = "running", self._writer.checkpoint(trial.number, "snapshot")
             self._writer.save_trial(trial)
+        family = self._space.family_of(trial.config)
         allowed = max(0, self._settings.budget.for_one_trial - trial.seconds)
         limits = messages.Limits(
             seconds=min(allowed, seconds_left),
             pause_after=self._settings.checkpoints.every,
-            score_every=cost.scoring_interval(trial.config, self._shape) if "epochs" in trial.config else 1,
+            score_every=self._space.cost(trial.config).scoring_interval() if family.is_network else 1,
             pruning_thresholds=self._pruner.thresholds(trial),
         )
-        job = messages.Trial(trial.number, trial.config, trial.seed, limits, self._worth_keeping(trial), snapshot)
+        keep_above, source = self._worth_keeping(trial), messages.FamilySource.of(family)
+        job = messages.Trial(trial.number, trial.config, trial.seed, limits, keep_above, snapshot, source=source)
         return job, deadline(allowed)
 
     def record(self, trial: Trial, result: Paused | Finished | Failed) -> None:
@@ -111,7 +112,7 @@ class Runner:
         trial.status = "pruned" if result.ended == "pruned" else "complete"
         trial.score, trial.clock = result.metrics[self._writer.study.objective], self._clock.elapsed
         trial.best_epoch, trial.ended = result.best_epoch, result.ended
-        trial.work = cost.work(trial.config, self._shape, result.epoch)
+        trial.work = self._space.cost(trial.config).spent(result.epoch, trial.seconds)
         curve = msgspec.to_builtins(result.curve)
         with self._writer.transaction():
             self._writer.save_trial(replace(trial, metrics=result.metrics), curve)
@@ -131,7 +132,7 @@ class Runner:
             self.waiting.appendleft(trial)
             return
         trial.status, trial.error, trial.clock = "failed", result.error, self._clock.elapsed
-        trial.work = cost.work(trial.config, self._shape)
+        trial.work = self._space.cost(trial.config).work()
         with self._writer.transaction():
             self._writer.save_trial(trial)
             self._checkpoints.forget(trial.number)

@@ -13,7 +13,7 @@ from nightbridge.agent.proposers.tpe import TPEProposer
 from nightbridge.agent.proposers.user import UserQueue
 from nightbridge.db.rows import FINISHED, Trial
 from nightbridge.search_space.parameter import Config
-from nightbridge.search_space.space import Space, key_of
+from nightbridge.search_space.space import Space
 from nightbridge.study.settings import Settings
 
 
@@ -24,6 +24,7 @@ class Scheduler:
         self, settings: Settings, space: Space, history: History, user: UserQueue, llm: LLMProposer | None
     ) -> None:
         self._settings, self._history, self._user, self._llm = settings, history, user, llm
+        self._space = space
         self._shares = settings.arm_shares()
         self._defaults = deque(space.defaults())
         self._seconds = dict.fromkeys(self._shares, 0.0)
@@ -37,7 +38,7 @@ class Scheduler:
             elif arm == "baseline" and settings.baseline == "optuna":
                 self._samplers[arm] = StockOptuna(space, rng)
             else:
-                self._samplers[arm] = TPEProposer(space, rng, settings.budget.time)
+                self._samplers[arm] = TPEProposer(space, rng, settings.budget.time, history if arm == "agent" else None)
         for trial in history.trials.values():
             self.began(trial)
             if trial.status in FINISHED:
@@ -65,7 +66,7 @@ class Scheduler:
             return "user", suggestion
         while self._defaults:
             config = self._defaults.popleft()
-            if key_of(config) not in seen:
+            if self._space.key(config) not in seen:
                 return "baseline", Suggestion(config, "default")
         for arm in sorted(self._samplers, key=self._used):
             if arm == "agent" and self._llm and (suggestion := self._llm.ask(seen)):

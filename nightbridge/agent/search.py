@@ -3,7 +3,8 @@
 import logging
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from nightbridge.agent.clock import Clock
 from nightbridge.agent.convergence import Convergence
@@ -19,6 +20,7 @@ from nightbridge.agent.screening import Screening
 from nightbridge.db import schema
 from nightbridge.db.rows import FINISHED, Trial
 from nightbridge.db.writer import Writer
+from nightbridge.errors import InputError
 from nightbridge.search_space.space import Space
 from nightbridge.study.settings import Settings
 from nightbridge.workers import messages
@@ -53,9 +55,10 @@ class Search:
     ) -> None:
         self._writer, self._budget, self._history, self._pool = writer, settings.budget, history, pool
         self._clock, self._display, self._interruption = clock, display, interruption
+        self._space = space
         self._cross_validation = CrossValidation(writer, settings, space, history)
         self._screening = Screening(settings, history, self._cross_validation)
-        self._selection = FinalSelection(writer, settings, history, self._cross_validation)
+        self._selection = FinalSelection(writer, settings, space, history, self._cross_validation)
         self._convergence = Convergence(settings.budget, history, clock.last_convergence())
         self._queue = UserQueue(writer, space)
         self._scheduler = Scheduler(settings, space, history, self._queue, llm)
@@ -67,6 +70,7 @@ class Search:
     def run(self) -> tuple[str, str | None]:
         """Search until a limit is reached, select the winner, and return that limit and its detail. Raises Stop."""
         self._tick()
+        self._check_families()
         while not (reason := self._limit()):
             with self._clock.working():
                 self._send()
@@ -76,6 +80,15 @@ class Search:
         if self._history.complete:
             self._select_winner()
         return reason, detail
+
+    def _check_families(self) -> None:
+        """A mistake in one of the user's files is reported now, and not as a night of failed trials."""
+        checks: list[tuple[Job, float]] = []
+        for family in map(self._space.family, self._space.families):
+            if family.author == "user" and family.trusted:
+                config, source = self._space.validate({"family": family.name}), messages.FamilySource.of(family)
+                checks.append((messages.Check(0, config, 0, source=source), 60 + deadline(self._budget.for_one_trial)))
+        self._work_off_all(checks)
 
     def _limit(self) -> str | None:
         if self._is_asked_to_stop:
@@ -140,6 +153,8 @@ class Search:
                     self._convergence.cross_validated(self._history.trials[fold.number])
             case messages.Fit() as fit, Fitted() | Failed() as fitted:
                 self._runner.record_fit(fit, fitted)
+            case messages.Check() as check, Failed() as failure:
+                raise InputError(f"The family {check.config['family']} does not work: {failure.error}")
             case messages.References(), ReferenceScores(scores):
                 self._writer.change(schema.study, reference_scores=scores)
             case messages.References(), Failed() as failure:
@@ -152,7 +167,10 @@ class Search:
             return
         for listener in (self._scheduler, self._screening, self._convergence, self._display):
             listener.ended(trial)
-        self._failures = self._failures + 1 if trial.status == "failed" else 0
+        if trial.status != "failed":
+            self._failures = 0
+        elif self._space.family_of(trial.config).author != "llm":  # the LLM's mistakes say nothing of the machine
+            self._failures += 1
         if self._failures >= MAX_FAILURES + self._pool.size:
             raise Stop("failures", f"{self._failures} trials failed in a row. The last: {trial.error}")
 
@@ -178,8 +196,11 @@ class Search:
         if self._cross_validation.waiting:
             self._work_off(self._cross_validation.next_job)
         self._selection.decide()
-        if fits := self._selection.missing_fits(most_seconds):
-            self._work_off(lambda: fits.pop() if fits else None)
+        self._work_off_all(self._selection.missing_fits(most_seconds))
+
+    def _work_off_all(self, jobs: Sequence[tuple[Job, float]]) -> None:
+        if jobs:
+            self._work_off(partial(next, iter(jobs), None))
 
     def _work_off(self, next_job: Callable[[], tuple[Job, float] | None]) -> None:
         """Send and receive until there is no job left."""

@@ -45,6 +45,7 @@ def run(
     device: str = "auto",
     ray: str | None = None,
     start_from: Path | str | None = None,
+    trust_code: bool = False,
     quiet: bool = False,
 ) -> Outcome:
     """Start the search of a study file, or of a dictionary with the same keys, or carry it on."""
@@ -53,7 +54,7 @@ def run(
         "study_file": None if isinstance(study, Mapping) else Path(study),
         "earlier_run": None if start_from is None else Path(start_from),
     }
-    return _search(RunFolder(dir), settings, workers, device, ray, quiet=quiet, **options)
+    return _search(RunFolder(dir), settings, workers, device, ray, trust_code=trust_code, quiet=quiet, **options)
 
 
 def resume(
@@ -66,6 +67,7 @@ def resume(
     device: str = "auto",
     ray: str | None = None,
     features: Path | str | None = None,
+    trust_code: bool = False,
     quiet: bool = False,
 ) -> Outcome:
     """Carry on from the database alone. `time` and `trials` set a new total budget."""
@@ -76,7 +78,9 @@ def resume(
     settings = with_budget(settings_of(stored), time=time, trials=trials, until=until)
     if not features and not settings.features.is_dir():
         raise InputError(f"The feature store is no longer at {settings.features}. Say where it is with --features.")
-    return _search(RunFolder(run), settings, workers, device, ray, from_study_file=False, quiet=quiet)
+    return _search(
+        RunFolder(run), settings, workers, device, ray, from_study_file=False, trust_code=trust_code, quiet=quiet
+    )
 
 
 def stop(run: Path | str) -> bool:

@@ -27,6 +27,9 @@ Until = Annotated[
 Workers = Annotated[int | None, Option(metavar="N", help="Trials at once. Default: one a core, or three a GPU.")]
 Device = Annotated[str, Option(metavar="NAME", help="auto, cpu, mps, cuda or cuda:N.")]
 Ray = Annotated[str | None, Option(metavar="ADDRESS", help="Run the trials on this Ray cluster.")]
+TrustCode = Annotated[
+    bool, Option("--trust-code", help="Run the families that the run holds as code outside the sandbox.")
+]
 Features = Annotated[Path | None, Option(metavar="STORE", help="Where the feature store is, if it has moved.")]
 
 
@@ -89,6 +92,7 @@ def run(
     start_from: Annotated[
         Path | None, Option("--from", metavar="RUN", help="Start from what this earlier run learnt.")
     ] = None,
+    trust_code: TrustCode = False,
 ) -> None:
     """Start a search, or carry it on."""
     folder = dir or Path("runs", study.stem)
@@ -102,6 +106,7 @@ def run(
         device=device,
         ray=ray,
         start_from=start_from,
+        trust_code=trust_code,
     )
     _close(outcome)
 
@@ -116,10 +121,19 @@ def resume(
     device: Device = "auto",
     ray: Ray = None,
     features: Features = None,
+    trust_code: TrustCode = False,
 ) -> None:
     """Carry a search on from its database alone."""
     outcome = nightbridge.resume(
-        run, time=time, trials=trials, until=until, workers=workers, device=device, ray=ray, features=features
+        run,
+        time=time,
+        trials=trials,
+        until=until,
+        workers=workers,
+        device=device,
+        ray=ray,
+        features=features,
+        trust_code=trust_code,
     )
     _close(outcome)
 

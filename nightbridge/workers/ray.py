@@ -5,6 +5,7 @@ import os
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
@@ -12,6 +13,7 @@ import msgspec
 
 from nightbridge.errors import InputError
 from nightbridge.features.extract import Job, Spread
+from nightbridge.study.extras import open_extras
 from nightbridge.study.splits import open_splits
 from nightbridge.text import one_line
 from nightbridge.workers import messages
@@ -44,10 +46,10 @@ def _join(address: str) -> Any:
 class _Trials:
     """The actor. It imports torch on its own node."""
 
-    def __init__(self, store: Any) -> None:
+    def __init__(self, store: Any, extras: Any) -> None:
         from nightbridge.workers.jobs import JobHandler
 
-        self._handler = JobHandler(store)
+        self._handler = JobHandler(store, extras)
 
     def handle(self, job: bytes) -> bytes:
         return msgspec.msgpack.encode(self._handler.handle(msgspec.msgpack.decode(job, type=messages.Job)))
@@ -103,6 +105,7 @@ class RayExecutor:
         share = int(100 / WORKERS_A_CARD) / 100 if cards else 0
         self._class = self.ray.remote(num_cpus=1, num_gpus=share, max_restarts=0, max_task_retries=0)(_Trials)
         self._store: Any = None
+        self._extras: Any = None
         self._lock = threading.Lock()
 
     def actor(self, load: Load) -> Any:
@@ -110,7 +113,11 @@ class RayExecutor:
             if self._store is None:
                 store = open_splits(load.folder, load.splits, load.registration)
                 self._store = self.ray.put(store.packed(store.arrays))
-            return self._class.remote(self._store)
+                extras = open_extras(load.folder, load.registration)
+                self._extras = self.ray.put(
+                    [replace(each, store=each.store.packed(each.store.arrays)) for each in extras]
+                )
+            return self._class.remote(self._store, self._extras)
 
     def spawn(self) -> RayWorker:
         return RayWorker(self)

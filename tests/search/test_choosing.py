@@ -12,9 +12,8 @@ from nightbridge.agent.proposers.tpe import TPEProposer
 from nightbridge.agent.pruning import Pruner
 from nightbridge.db.rows import Trial
 from nightbridge.evaluation.intervals import Tally, interval
-from nightbridge.search_space import cost
 from nightbridge.search_space.shape import DataShape
-from nightbridge.search_space.space import Space, key_of
+from nightbridge.search_space.space import Space
 
 SHAPE = DataShape("videos", {"a": [8, 1024], "b": [8, 1024]}, 8, 512, False, 480, 9600, 160, 3200)
 PROPOSERS = {"tpe": lambda space, rng: TPEProposer(space, rng, 3600), "random": RandomProposer}
@@ -25,8 +24,8 @@ def search(kind, space, score, count):
     while len(trials) < count and (suggestion := proposer.ask(seen)):
         config, value = suggestion.config, score(suggestion.config)
         status = "failed" if value is None else "complete"
-        trials.append(Trial(len(trials), status, "baseline", "", config, 0, value, work=cost.work(config, SHAPE)))
-        seen.add(key_of(config))
+        trials.append(Trial(len(trials), status, "baseline", "", config, 0, value, work=space.cost(config).work()))
+        seen.add(space.key(config))
         proposer.began(trials[-1])
         proposer.ended(trials[-1])
     return trials
@@ -40,7 +39,7 @@ def bowl(config):
 def test_suggestions_are_valid_and_new(kind):
     space = Space(SHAPE, {"width": [64, 96], "lr": {"low": 1e-5, "high": 1}})
     trials = search(kind, space, bowl, 150)
-    assert len({key_of(trial.config) for trial in trials}) == 150
+    assert len({space.key(trial.config) for trial in trials}) == 150
     assert all(space.validate(trial.config) == trial.config for trial in trials)
 
 
@@ -66,8 +65,8 @@ def test_the_leading_family_gets_most_of_the_work_and_none_starves():
 
 @pytest.mark.parametrize(("slope", "bars"), [(1, [[5, 0.345], [10, 0.345]]), (-1, [])])
 def test_halving_is_used_only_where_early_ranks_predict_final_ones(slope, bars):
-    pruner = Pruner(SimpleNamespace(fetch=lambda query: []), {})
-    trial = Trial(11, "complete", "baseline", "optuna", {"epochs": 20, "start": "scratch"}, 0)
+    pruner = Pruner(SimpleNamespace(fetch=lambda query: []), Space(SHAPE), {})
+    trial = Trial(11, "complete", "baseline", "optuna", {"family": "mlp", "epochs": 20, "start": "scratch"}, 0)
     for index in range(10):
         assert index >= 8 or pruner.thresholds(trial) == []
         trial.score = 0.6 + slope * index / 100

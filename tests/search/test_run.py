@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 import nightbridge as api
-from nightbridge.search_space.declaration import FAMILIES
+from nightbridge.search_space.family_file import built_in_families
 from tests.llm_server import at_random, serving
 from tests.search.conftest import QUICK
 from tests.tools import make_store, nightbridge, sql, started, trials_of, wait_for, write_study
@@ -20,7 +20,7 @@ def test_a_search_tries_every_family_once_by_default_and_repeats_nothing(origina
     folder, output = original
     trials = trials_of(folder / "run")
     assert len({json.dumps(trial["config"]) for trial in trials}) == len(trials) == 40
-    assert {trial["config"]["family"] for trial in trials if trial["source"] == "default"} == set(FAMILIES)
+    assert {trial["config"]["family"] for trial in trials if trial["source"] == "default"} == set(built_in_families())
     labels = {(trial["arm"], trial["source"]) for trial in trials}
     assert labels == {("baseline", "default"), ("baseline", "optuna"), ("baseline", "borrowed"), ("random", "random")}
     assert {"v2t_r1", "v2mix_r10", "cosine_constant", "t2v_median_rank", "hubness"} <= set(trials[0]["metrics"])

@@ -5,7 +5,7 @@ from collections.abc import Collection
 import numpy as np
 
 from nightbridge.agent.proposers.interface import Proposer, Suggestion
-from nightbridge.search_space.space import Space, key_of
+from nightbridge.search_space.space import Space
 
 TRIES = 1000  # to find a configuration that is new
 
@@ -19,6 +19,6 @@ class RandomProposer(Proposer):
     def ask(self, seen: Collection[str], **fixed: str) -> Suggestion | None:
         for _ in range(TRIES):
             config = self._space.draw(self._rng, **fixed)
-            if key_of(config) not in seen:
+            if self._space.key(config) not in seen:
                 return Suggestion(config, "random")
         return None

@@ -14,7 +14,7 @@ from nightbridge.agent.proposers.random import RandomProposer
 from nightbridge.db.rows import Trial
 from nightbridge.search_space.distributions import distribution
 from nightbridge.search_space.parameter import Config
-from nightbridge.search_space.space import Space, key_of
+from nightbridge.search_space.space import Space
 
 TRIES = 12  # to find a configuration that is new
 
@@ -24,7 +24,8 @@ class StockOptuna(Proposer):
 
     def __init__(self, space: Space, rng: np.random.Generator) -> None:
         self._space, self._random = space, RandomProposer(space, rng)
-        self._parameters = {family: {each.name: each for each in space.of_family(family)} for family in space.families}
+        families = [name for name in space.families if space.family(name).author != "llm"]
+        self._parameters = {family: {each.name: each for each in space.of_family(family)} for family in families}
         self._families = CategoricalDistribution(list(self._parameters))
         self._asked: dict[str, optuna.Trial] = {}  # by the key of the configuration
         with quiet_optuna():
@@ -36,14 +37,14 @@ class StockOptuna(Proposer):
             for _ in range(TRIES):
                 asked = self._study.ask()
                 config = self._suggest(asked)
-                if key_of(config) not in seen:
-                    self._asked[key_of(config)] = asked
+                if self._space.key(config) not in seen:
+                    self._asked[self._space.key(config)] = asked
                     return Suggestion(config, "optuna")
                 self._study.tell(asked, state=TrialState.FAIL)
         return self._random.ask(seen)
 
     def ended(self, trial: Trial) -> None:
-        asked = self._asked.pop(key_of(trial.config), None)
+        asked = self._asked.pop(self._space.key(trial.config), None)
         with quiet_optuna():
             if asked:
                 self._study.tell(asked, trial.score, TrialState.FAIL if trial.score is None else None)

@@ -9,7 +9,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from nightbridge.agent.proposers.interface import Proposer, Suggestion
-from nightbridge.agent.space import space_of
+from nightbridge.db.families import space_of
 from nightbridge.db.record import read_run
 from nightbridge.db.schema import proposals
 from nightbridge.db.writer import Writer
@@ -17,8 +17,7 @@ from nightbridge.errors import InputError
 from nightbridge.features.store import read_json
 from nightbridge.files import inside, write_atomically
 from nightbridge.search_space.parameter import Config
-from nightbridge.search_space.space import Space, key_of
-from nightbridge.study.settings import Settings
+from nightbridge.search_space.space import Space
 
 MAX_NOTE = 2000
 log = logging.getLogger("nightbridge")
@@ -27,13 +26,15 @@ log = logging.getLogger("nightbridge")
 def queue(run: Path | str, values: Mapping[str, object], *, note: str = "", like: int | None = None) -> Config:
     """Have a configuration tried next. What `values` leaves out is as in trial `like`, or the default."""
     with read_run(run) as record:
-        space = space_of(record, Settings.model_validate(record.study.settings))
-        config = space.validate(({} if like is None else record.trial(like).config) | dict(values), widest=True)
+        space, base = space_of(record), {} if like is None else record.trial(like).config
+        base.pop("version", None)  # a family's file may have been edited since
+        config = space.validate(base | dict(values), widest=True)
         if idle := [name for name in values if name.strip().lower() not in config]:
             raise InputError(
                 f"{', '.join(idle)} would have no effect here. `nightbridge space` says when each applies."
             )
-        if same := next((t for t in record.trials(metrics=False) if t.config == config), None):
+        key = space.key(config)
+        if same := next((trial for trial in record.trials(metrics=False) if space.key(trial.config) == key), None):
             raise InputError(f"This configuration is trial {same.number} already.")
         record.folder.queue.mkdir(exist_ok=True)
         path = record.folder.queue / f"{time.time_ns()}-{uuid.uuid4().hex[:8]}.json"
@@ -69,7 +70,7 @@ class UserQueue(Proposer):
 
     def ask(self, seen: Collection[str]) -> Suggestion | None:
         while self._waiting:
-            if key_of((suggestion := self._waiting.popleft()).config) not in seen:
+            if self._space.key((suggestion := self._waiting.popleft()).config) not in seen:
                 return suggestion
             self._writer.change(proposals, proposals.c.id == suggestion.proposal, status="repeated")
         return None
