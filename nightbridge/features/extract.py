@@ -21,7 +21,7 @@ from nightbridge.features.storage.contents import Contents
 from nightbridge.features.storage.writer import open_for_writing
 from nightbridge.features.store import Store
 from nightbridge.features.tables import read_table, table_bytes
-from nightbridge.features.video_files import SUBTITLES, list_files
+from nightbridge.features.video_files import SUBTITLES, is_photo, is_video, list_files
 from nightbridge.files import sha256, write_atomically
 
 # spread(settings, jobs) answers each job (id, arguments) with (id, EncodingPipeline(settings).encode(**arguments)), in
@@ -84,13 +84,16 @@ def extract(
 
         original = open_contents(output)
         store = _for_clip(original, asked, open_contents, tell)
-        check_options(asked, store.settings)
         files: dict[str, Path] = {}
         notes: list[str] = []
-        if original.exists and root.resolve() == output.resolve():  # only what has been edited is to be put right
+        is_store_alone = root.resolve() == output.resolve() and not any(is_video(p) or is_photo(p) for p in found)
+        if original.exists and is_store_alone:  # there are edits to put right, or an array to add
             photos = store.remembered.get("photos", False)
         else:
             files, photos, notes = choose_files(root, found, store, photos)
+        if photos:
+            asked |= dict.fromkeys(("frames", "sampler", "seed"))  # these concern time, which a photo has none of
+        check_options(asked, store.settings)
         is_even = (store.settings["vjepa2"].get("sampler") if store.settings else sampler) in (None, "uniform")
         if not paths and not store.caption_count and any(path.suffix.lower() in SUBTITLES for path in found):
             notes.append(f"Subtitles lie beside the videos. To use them as captions, add --captions {root}.")

@@ -110,3 +110,18 @@ def test_rows_that_the_first_release_decoded_wrongly_are_encoded_again(tmp_path,
     assert column(store, "seconds") == {"tilted": pytest.approx(Video(tilted).seconds, abs=1e-3), "plain": 9}
     assert run(videos).new_videos == 0
     assert len(open_store(store, need_captions=False).videos) == 2
+
+
+def test_a_file_that_now_gives_times_updates_its_captions_of_the_first_release(tmp_path, run):
+    videos = add_clips(tmp_path / "videos", "a", seconds=4)
+    store = run(videos, "a,one", "a,two").store
+    shutil.rmtree(store / ".index")
+    edit(store / "captions.csv", lambda table: table.assign(captions_file="a.csv"))
+    run(videos, "a,two,2,3", "a,one,0,1", header="video_id,caption,start,end")
+    assert open_store(store).captions[["caption", "start"]].to_numpy().tolist() == [["one", 0], ["two", 2]]
+
+
+def test_a_store_may_lie_among_its_videos(tmp_path, run):
+    videos = add_clips(tmp_path / "s", "a")
+    run(videos)
+    assert run(add_clips(videos, "b")).videos == 2

@@ -74,11 +74,13 @@ def test_photos_beside_videos_are_left_out_unless_they_are_asked_for(tmp_path, v
     Image.fromarray(noise("cover", 20, 20)).save(videos / "a.jpg")
     store = extract(videos, tmp_path / "s", **tiny).store
     assert column(store, "path") == {id: str(videos / f"{id}.mkv") for id in "ab"}
-    assert "1 photo beside the videos" in capsys.readouterr().err
+    assert "Photos beside the videos are left out (1)" in capsys.readouterr().err
     with pytest.raises(InputError, match="photos need a store of their own"):
         extract(videos, store, photos=True)
     extract(videos, tmp_path / "covers", photos=True, **tiny)
     assert column(extract(videos, tmp_path / "covers").store, "path") == {"a": str(videos / "a.jpg")}
+    with pytest.raises(InputError, match="videos need a store of their own"):
+        extract(videos / "b.mkv", tmp_path / "covers")
 
 
 def test_crops_are_cut_from_the_same_pass_and_depend_on_the_id_alone(tmp_path, videos, tiny, monkeypatch):

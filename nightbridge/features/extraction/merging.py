@@ -49,22 +49,38 @@ def merge_captions(old: pd.DataFrame, given: pd.DataFrame, store: Path) -> pd.Da
     if old.empty:
         return given
 
-    def keys(table: pd.DataFrame, text: np.ndarray) -> list[np.ndarray]:
-        return [hashes(table["video_id"]), text, span_hashes(table[["start", "end"]])]
-
-    brought = keys(given, given["given"].to_numpy())
-    passes = [(keys(old, text), brought) for text in (old["given"].to_numpy(), hashes(old["caption"]))]
-    partner = pair_rows(passes, len(old))
-    paired = np.flatnonzero(partner >= 0)
     old = old.copy()
+    partner = _partners(old, given)
+    paired = np.flatnonzero(partner >= 0)
     named = pd.MultiIndex.from_frame(old[["video_id", SOURCE]]).isin(
         pd.MultiIndex.from_frame(given[["video_id", SOURCE]])
     )
-    old.loc[paired, "given"] = given["given"].to_numpy()[partner[paired]]
     gone = [place for place in old[SOURCE].unique() if not (store / place).is_file()]
-    taken_over = paired[(named | old[SOURCE].isin(gone).to_numpy())[paired]]
-    old.loc[taken_over, SOURCE] = given[SOURCE].to_numpy()[partner[taken_over]]
-    renumbered = np.intersect1d(paired, np.flatnonzero(named))
-    old.loc[renumbered, "query_id"] = given["query_id"].to_numpy()[partner[renumbered]]
+    without_file = old[SOURCE].isin(gone).to_numpy()
+    retimed = _times(old)[paired] != _times(given)[partner[paired]]
+    for rows, columns in (
+        (paired, ["given"]),
+        (paired[without_file[paired]], [SOURCE]),
+        (paired[named[paired] | retimed], ["start", "end", "query_id"]),
+    ):
+        old.loc[rows, columns] = given.loc[partner[rows], columns].to_numpy()
     kept = old[(partner >= 0) | ~named]
     return pd.concat([kept, given.drop(index=partner[paired])], ignore_index=True).fillna("")
+
+
+def _partners(old: pd.DataFrame, given: pd.DataFrame) -> np.ndarray:
+    """For each old caption, the given one that it is, or -1. Only its own file may give it other times."""
+    video, as_given, times = hashes(old["video_id"]), old["given"].to_numpy(), _times(old)
+    brought, brought_times = [hashes(given["video_id"]), given["given"].to_numpy()], _times(given)
+    file_names = hashes(place.rpartition("/")[2] for place in given[SOURCE].tolist())  # all that 0.1.0 noted
+    passes = [
+        ([video, as_given, times], [*brought, brought_times]),
+        ([video, hashes(old["caption"]), times], [*brought, brought_times]),
+        ([video, as_given, hashes(old[SOURCE])], [*brought, hashes(given[SOURCE])]),
+        ([video, as_given, hashes(old[SOURCE])], [*brought, file_names]),
+    ]
+    return pair_rows(passes, len(old))
+
+
+def _times(captions: pd.DataFrame) -> np.ndarray:
+    return span_hashes(captions[["start", "end"]])

@@ -51,11 +51,15 @@ def choose_files(
             f"{store.folder} holds videos, and photos need a store of their own. Name another with -o, and list it "
             "under `extra` in the study file."
         )
+    if not photos and store.remembered.get("photos") and videos:
+        raise InputError(f"{store.folder} holds photos, and videos need a store of their own. Name another with -o.")
     if not (pictures if photos else videos):
         raise InputError(f"{root} holds no {'photos' if photos else 'videos'}. Name the folder that has them.")
     notes = []
     if pictures and not photos:
-        notes.append(f"{len(pictures)} photos beside the videos are left out. --photos reads them, into another store.")
+        notes.append(
+            f"Photos beside the videos are left out ({len(pictures)}). --photos reads them into another store."
+        )
     return by_id(root, pictures if photos else videos), photos, notes
 
 
