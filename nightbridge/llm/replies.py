@@ -72,7 +72,9 @@ def _json_part(text: str) -> dict[str, Any]:
 
 def _sections(text: str) -> tuple[list[Draft], str]:
     """Each Python block with the lines before it, and what stands under the heading "Notebook"."""
-    drafts, notebook, words = [], [], []
+    drafts: list[Draft] = []
+    notebook: list[str] = []
+    words: list[str] = []  # since the last block
     draft, in_notebook = Draft(), False
     lines = iter(text.replace("\r\n", "\n").split("\n"))
     for line in lines:

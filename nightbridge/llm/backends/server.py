@@ -61,7 +61,7 @@ class ServerModel:
         return answer
 
     def _body(self, request: Request, limit_name: str) -> dict[str, Any]:
-        body = self._settings.extra_body | {
+        body: dict[str, Any] = self._settings.extra_body | {
             "model": self._settings.model,
             "messages": [{"role": "user", "content": request.prompt}],
             limit_name: request.reply_tokens,
