@@ -9,7 +9,7 @@ from typing import Any
 
 from nightbridge.errors import InputError
 from nightbridge.search_space.parameter import Config, Parameter
-from nightbridge.search_space.space import Space, key_of
+from nightbridge.search_space.space import Space
 from nightbridge.study.values import fraction_of
 from nightbridge.text import one_line
 
@@ -91,7 +91,8 @@ class ProposalParser:
         proposals = []
         for given in listed:
             proposals.append(proposal := self._one(given, (keys, *tried)))
-            keys.add(key_of(proposal.config or {}))
+            if proposal.config:
+                keys.add(self._space.key(proposal.config))
         return proposals
 
     def _base(self, given: object) -> tuple[int | None, Config]:
@@ -124,7 +125,7 @@ class ProposalParser:
             config = self._changed(values, changes)
         except InputError as error:
             return Proposal("invalid", None, hypothesis, predicted, one_line(error, 400))
-        if not any(key_of(config) in keys for keys in tried):
+        if not any(self._space.key(config) in keys for keys in tried):
             return Proposal("waiting", config, hypothesis, predicted, base=base)
         idle = [name for name in changes if name not in config]
         why = f"{', '.join(idle)} cannot apply to it" if idle else "choose values that no trial has"

@@ -8,7 +8,7 @@ from nightbridge.db.writer import Writer
 from nightbridge.errors import InputError
 from nightbridge.llm.parser import Proposal
 from nightbridge.search_space.parameter import Config
-from nightbridge.search_space.space import Space, key_of
+from nightbridge.search_space.space import Space
 
 
 class ProposalQueue:
@@ -27,7 +27,7 @@ class ProposalQueue:
         return len(self.waiting)
 
     def keys(self) -> set[str]:
-        return {key_of(config) for config in self.waiting.values()}
+        return {self._space.key(config) for config in self.waiting.values()}
 
     def add(self, call: int, found: list[Proposal]) -> None:
         """Record every proposal of a reply, and queue those that are new and valid."""
@@ -39,7 +39,7 @@ class ProposalQueue:
     def take(self, seen: Container[str], is_held: Callable[[Config], bool]) -> tuple[int, Config] | None:
         """A proposal's id and configuration."""
         for number, config in list(self.waiting.items()):
-            if key_of(config) in seen:
+            if self._space.key(config) in seen:
                 self.drop(number, "repeated", "this configuration was tried while the proposal waited.")
             elif not is_held(config):
                 return number, self.waiting.pop(number)

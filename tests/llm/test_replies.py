@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from nightbridge.llm.parser import ProposalParser
 from nightbridge.llm.replies import read_reply
-from nightbridge.search_space.space import Space, key_of
+from nightbridge.search_space.space import Space
 from tests.llm_server import proposal
 from tests.report.runs import SHAPE
 
@@ -39,7 +39,7 @@ def test_any_reply_is_read_without_harm(reply):
 
 def test_changes_apply_to_the_base_and_repeats_are_told_why():
     twice, idle = proposal({"depth": 2}, 7, predicted=61.5), proposal({"gamma": 1}, 7)
-    new, again, same, lost = PARSER.read([twice, twice, idle, proposal({}, 8)], {key_of(BASE)})
+    new, again, same, lost = PARSER.read([twice, twice, idle, proposal({}, 8)], {SPACE.key(BASE)})
     assert (new.config, new.predicted) == (BASE | {"depth": 2}, 0.615)
     assert again.status == same.status == "repeated"
     assert "gamma cannot apply" in same.reason

@@ -5,7 +5,7 @@ from typing import Any
 
 from nightbridge.db.record import Record
 from nightbridge.db.rows import Study, Trial
-from nightbridge.evaluation.metrics import POOLED, SMALL_POOL
+from nightbridge.evaluation.metrics import pool_size
 from nightbridge.llm.prompts.evidence import measure
 from nightbridge.search_space.family import Family
 from nightbridge.search_space.parameter import Parameter, spelled
@@ -23,12 +23,12 @@ _RANKINGS = {
 
 
 def objective_meaning(objective: str) -> str:
-    direction, _, kind = objective.removesuffix(POOLED).partition("_")
+    direction, kind = objective.split("_")[:2]
     score = {
         "mean": "the mean of Recall at 1, 5 and 10",
         "miou": "the first span's mean overlap (IoU) with the true one",
     }.get(kind, f"how often the true answer is in the top {kind.removeprefix('r')}")
-    pools = f" in pools of {SMALL_POOL}" if objective.endswith(POOLED) else ""
+    pools = f" in pools of {size}" if (size := pool_size(objective)) else ""
     return f"{_RANKINGS[direction]}{pools}, and the score is {score}"
 
 
