@@ -57,6 +57,8 @@ class World:
         weights = messages.Checkpoint(repr(job).encode(), sha256(repr(job).encode()))
         if isinstance(job, messages.Load):
             return messages.Loaded("cpu", "a simulated device", cards=0, memory=1e12, place="")
+        if isinstance(job, messages.Check):
+            return messages.Checked()
         if isinstance(job, messages.References):
             return messages.ReferenceScores({"chance": {"t2v_mean": 0.03}})
         if isinstance(job, messages.Fold):

@@ -97,6 +97,8 @@ class Search:
             return "time"
         if self._pool.busy or self._runner.waiting or self._cross_validation.waiting:
             return None
+        if self._needs_references and self._history.trials:
+            return None
         if not self._trials_left():
             return "trials"
         if self._has_converged():

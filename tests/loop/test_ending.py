@@ -93,6 +93,7 @@ def test_until_spent_searches_on_until_it_is_stopped_and_stop_leaves_a_winner(st
 
 def test_stop_says_when_nothing_runs(store, run):
     simulate(store, run, budget={"trials": 1})
+    assert "chance" in sql(run, "select reference_scores from study")[0][0]
     assert "No search is running" in nightbridge("stop", run).stdout
     assert simulate(store, run, budget={"trials": 3})[0] == "trials"
 
