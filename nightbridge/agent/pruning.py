@@ -10,7 +10,7 @@ from sqlalchemy import select
 from nightbridge.db import schema
 from nightbridge.db.record import Record
 from nightbridge.db.rows import Trial
-from nightbridge.evaluation.importance import rank_correlation
+from nightbridge.evaluation.correlation import rank_correlation
 from nightbridge.search_space.space import Space
 
 RUNGS = (0.25, 0.5)  # shares of a trial's own epochs, since its learning rate is scheduled over them

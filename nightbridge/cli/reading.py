@@ -1,4 +1,4 @@
-"""Commands that only read a run. They work while it is running, and never open its feature store."""
+"""Commands that only read a run. They work while it is running, and need no feature store."""
 
 import json
 from pathlib import Path
@@ -33,7 +33,7 @@ def leaderboard(
     run: Run,
     everything: Annotated[bool, Option("--all", help="Every trial of every status.")] = False,
     top: Annotated[int | None, Option(min=1, max=10**9, metavar="N", help="How many. Default: 20.")] = None,
-    sort: Annotated[str | None, Option(metavar="MEASURE", help="Any measure, seconds or trial; best first.")] = None,
+    sort: Annotated[str | None, Option(metavar="METRIC", help="Any metric, seconds or trial; best first.")] = None,
     where: Annotated[
         list[str] | None, Option(metavar="TEST", help="Like family=ridge,mlp or 't2v_r1>=30%'. Repeat it to narrow.")
     ] = None,
@@ -65,16 +65,18 @@ def show(
     trial: Annotated[int | None, Argument(help="A trial's number. Default: the winner.")] = None,
     format: TextOrJson = "text",
 ) -> None:
-    """Show one trial: its configuration, curve, the LLM's reasoning, its error."""
+    """Show one trial: its configuration, curve, the LLM's reasoning, its error, a written family's source."""
     from nightbridge.db.record import read_run
     from nightbridge.report.overview import Overview
     from nightbridge.report.trial import trial_data, trial_lines
 
     with read_run(run) as record:
-        view, found = Overview(record), record.chosen() if trial is None else record.trial(trial)
-        print(
-            json.dumps(trial_data(view, found), indent=2) if format == "json" else "\n".join(trial_lines(view, found))
-        )
+        view = Overview(record)
+        found = record.chosen() if trial is None else record.trial(trial)
+        if format == "json":
+            print(json.dumps(trial_data(view, found), indent=2))
+        else:
+            print("\n".join(trial_lines(view, found)))
 
 
 @app.command()
@@ -85,7 +87,7 @@ def compare(
 ) -> None:
     """Did the LLM help? Compare a run's arms by trials, compute and money, or two runs' winners in pairs."""
     from nightbridge.db.record import read_run
-    from nightbridge.report import arms, two_runs
+    from nightbridge.report import arms, arms_text, two_runs
     from nightbridge.report.overview import Overview
 
     if other:
@@ -95,7 +97,7 @@ def compare(
         with read_run(run) as record:
             view = Overview(record)
             found = arms.compare(view)
-            lines = arms.comparison_lines(view, found)
+            lines = arms_text.comparison_lines(view, found)
     print(json.dumps(found, indent=2) if format == "json" else "\n".join(lines))
 
 

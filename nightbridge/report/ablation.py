@@ -116,6 +116,14 @@ def parts_by_effect(result: Result) -> tuple[list[tuple[str, str]], list[str]]:
     return clear, unclear
 
 
+def worth(result: Result) -> str:
+    clear, unclear = parts_by_effect(result)
+    said = ["Worth in points: " + ", ".join(f"{part} {gain}" for part, gain in clear) + "."] if clear else []
+    if unclear:
+        said.append(f"No clear effect: {', '.join(unclear)}.")
+    return " ".join(said)
+
+
 def as_text(result: Result) -> str:
     cells, notes = _layout(result)
     if result["kind"] == "curve":

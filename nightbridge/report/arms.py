@@ -10,11 +10,10 @@ from typing import Any
 from nightbridge.db import schema
 from nightbridge.db.record import T
 from nightbridge.db.rows import FINISHED, Trial
-from nightbridge.evaluation.importance import rank_correlation
-from nightbridge.report import result_text
-from nightbridge.report.formatting import counted, dollars, points, table, wrapped
+from nightbridge.evaluation.correlation import rank_correlation
+from nightbridge.report.formatting import counted, points
 from nightbridge.report.overview import Overview
-from nightbridge.text import duration, percent
+from nightbridge.text import percent
 
 ARMS = ("baseline", "agent", "random")
 FEWEST_PAIRS = 8
@@ -23,9 +22,8 @@ Comparison = dict[str, Any]
 
 
 def best_of(trials: Sequence[Trial]) -> float | None:
-    return max(
-        (trial.score for trial in trials if trial.status == "complete" and trial.score is not None), default=None
-    )
+    scores = [trial.score for trial in trials if trial.status == "complete" and trial.score is not None]
+    return max(scores, default=None)
 
 
 def by_arm(trials: Sequence[Trial]) -> tuple[list[Trial], dict[str, list[Trial]]]:
@@ -40,12 +38,12 @@ def duels(proposed: Sequence[Trial], baseline: Sequence[Trial]) -> dict[str, flo
 
     Both sides learn as the run goes on, hence the nearest; each trial is used once, so that the pairs are independent.
     """
-    rivals, wins = list(baseline), []
+    unpaired, wins = list(baseline), []
     for trial in proposed[: len(baseline)]:
-        after = bisect(rivals, trial.number, key=lambda rival: rival.number)
-        near = [place for place in (after - 1, after) if 0 <= place < len(rivals)]
-        rival = rivals.pop(min(near, key=lambda place: abs(rivals[place].number - trial.number)))
-        ours, theirs = (-1 if side.score is None else side.score for side in (trial, rival))
+        after = bisect(unpaired, trial.number, key=lambda other: other.number)
+        near = [place for place in (after - 1, after) if 0 <= place < len(unpaired)]
+        opponent = unpaired.pop(min(near, key=lambda place: abs(unpaired[place].number - trial.number)))
+        ours, theirs = (-1 if side.score is None else side.score for side in (trial, opponent))
         wins.append(0.5 if ours == theirs else float(ours > theirs))
     if not wins:
         return None
@@ -78,8 +76,10 @@ def compare(view: Overview, trials: Sequence[Trial] | None = None) -> Comparison
     trials = view.record.trials(T.status.in_(FINISHED), metrics=False) if trials is None else trials
     defaults, arms = by_arm(trials)
     clocks = {arm: list(accumulate(trial.seconds for trial in own)) for arm, own in arms.items()}
-    count, seconds = min(map(len, arms.values()), default=0), min((clock[-1] for clock in clocks.values()), default=0)
-    spend, proposals = view.record.spend(), view.llm.proposals if view.llm else {}
+    count = min(map(len, arms.values()), default=0)  # what every arm has had, in trials and in seconds
+    seconds = min((clock[-1] for clock in clocks.values()), default=0)
+    spend = view.record.spend()
+    proposals = view.llm.proposals if view.llm else {}
     rows = {}
     for arm, own in arms.items():
         scores = [trial.score for trial in own if trial.score is not None]
@@ -94,10 +94,12 @@ def compare(view: Overview, trials: Sequence[Trial] | None = None) -> Comparison
             "best_at_equal_trials": best_of(defaults + own[:count]),
             "best_at_equal_seconds": best_of(defaults + own[: bisect(clocks[arm], seconds)]),
         }
-        if "clip_alone" in view.objective_columns and (best := rows[arm]["best"]) is not None:
+        best = rows[arm]["best"]
+        if "clip_alone" in view.objective_columns and best is not None:
             leader = next(trial for trial in defaults + own if trial.status == "complete" and trial.score == best)
             rows[arm]["clip_alone"] = view.record.trial(leader.number).metrics.get("clip_alone")
-    proposed, total = [trial for trial in arms.get("agent", []) if trial.source == "llm"], sum(proposals.values())
+    proposed = [trial for trial in arms.get("agent", []) if trial.source == "llm"]
+    total = sum(proposals.values())
     found: Comparison = {
         "objective": view.study.objective,
         "best_default": best_of(defaults),
@@ -185,35 +187,3 @@ def _caveats(view: Overview, found: Comparison) -> list[str]:
     if view.llm and not found["blind"]:
         said.append("The race was not blind: the LLM saw the baseline's trials and could build on them.")
     return said
-
-
-def arm_rows(found: Comparison) -> list[list[str]]:
-    """The comparison as a table: a heading, then one row for each thing compared."""
-    arms, equal = list(found["arms"].values()), found["equal"]
-    rows = [
-        ["", *found["arms"]],
-        ["trials", *(f"{arm['trials']:,}" for arm in arms)],
-        ["failed", *(f"{arm['failed']:,}" for arm in arms)],
-        ["compute", *(duration(arm["seconds"]) for arm in arms)],
-    ]
-    if "agent" in found["arms"]:
-        rows.append(["LLM tokens", *(f"{arm['tokens']:,}" for arm in arms)])
-        rows.append(["money", *("no price" if arm["usd"] is None else dollars(arm["usd"]) for arm in arms)])
-    scores = {"median": f"median {found['objective']}, %", "best": "best"}
-    if any("clip_alone" in arm for arm in arms):
-        scores["clip_alone"] = "clip_alone of that trial"
-    if len(arms) > 1:
-        scores["best_at_equal_trials"] = f"best after {counted(equal['trials'], 'trial')} each"
-        scores["best_at_equal_seconds"] = f"best after {duration(equal['seconds'])} each"
-    return rows + [[title, *(percent(arm.get(key)) for arm in arms)] for key, title in scores.items()]
-
-
-def comparison_lines(view: Overview, found: Comparison) -> list[str]:
-    lines = wrapped(found["answer"])
-    if found["arms"]:
-        start = f"Every arm starts from the default configurations, whose best is {percent(found['best_default'])}."
-        lines += ["", *table(arm_rows(found)), "", *wrapped(f"Validation, on {result_text.pool(view)}. {start}")]
-        lines += wrapped(result_text.against(view) or "", "References: ")
-    for key in ("evidence", "caveats", "notes"):
-        lines += ["", *(line for sentence in found[key] for line in wrapped(sentence, "- "))] if found[key] else []
-    return lines

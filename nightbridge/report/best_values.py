@@ -36,7 +36,7 @@ def best_of_each(name: str, best_first: Sequence[Trial]) -> list[Best]:
 def _spread(values: Sequence[Any]) -> str:
     if not values:
         return "-"
-    if isinstance(values[0], str | bool):
+    if any(isinstance(value, str | bool) for value in values):
         return ", ".join(f"{spelled(value)} ({count})" for value, count in Counter(values).most_common(3))
     low, high = min(values), max(values)
     return spelled(low) if low == high else f"{spelled(low)} to {spelled(high)}"

@@ -1,6 +1,5 @@
 """The page's charts of the trials."""
 
-import re
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
 
@@ -8,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, NullLocator
 
 from nightbridge.db.rows import Trial
-from nightbridge.evaluation.metrics import RETENTION
+from nightbridge.evaluation.metrics import RETENTION, pool_size
 from nightbridge.report.ablation_figure import ablation_charts
 from nightbridge.report.arms import best_of, by_arm, forecasts
 from nightbridge.report.drawing import COLOURS, GREY, INK, NARROW, WIDE, Chart, Point, dots, finish, new_axes, styled
@@ -93,8 +92,9 @@ def _draw_arm(axes: Axes, arm: str, own: Sequence[Trial], ends: dict[int, float]
 def _by_pool_size(view: Overview, metrics: dict[str, float | None]) -> list[Point]:
     sizes = {view.study.facts["videos"]["val"]: metrics.get(POOL_METRIC)}
     for name, value in metrics.items():
-        if pooled := re.fullmatch(rf"{POOL_METRIC}_pool(\d+)", name):
-            sizes[int(pooled[1])] = value
+        size = pool_size(name)
+        if size and name == f"{POOL_METRIC}_pool{size}":
+            sizes[size] = value
     return [(size, 100 * value) for size, value in sorted(sizes.items()) if value is not None]
 
 

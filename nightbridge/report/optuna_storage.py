@@ -9,6 +9,7 @@ from contextlib import closing
 from dataclasses import replace
 from datetime import datetime, timedelta
 from pathlib import Path
+from typing import Any
 
 import optuna
 from optuna.distributions import BaseDistribution
@@ -16,6 +17,7 @@ from optuna.storages.journal import JournalFileBackend
 from optuna.trial import FrozenTrial, TrialState
 from sqlalchemy import URL
 
+from nightbridge.db.families import space_of
 from nightbridge.db.record import read_run
 from nightbridge.db.rows import Trial
 from nightbridge.errors import InputError
@@ -25,8 +27,6 @@ from nightbridge.report.output import output_path
 from nightbridge.report.overview import Overview, translator_of
 from nightbridge.report.trial import reasoning
 from nightbridge.search_space.distributions import distribution
-from nightbridge.search_space.shape import DataShape
-from nightbridge.search_space.space import Space
 from nightbridge.text import printable
 
 SQLITE_SUFFIXES = (".db", ".sqlite", ".sqlite3")  # any other name gets a journal, which Optuna writes far faster
@@ -83,18 +83,20 @@ def write_storage(run: Path | str, output: Path | None = None, overwrite: bool =
 
 def _distributions(view: Overview, trials: Sequence[Trial]) -> dict[str, BaseDistribution]:
     """The study's ranges, widened to every value tried: queued trials and earlier launches may lie outside them."""
-    tried, found = defaultdict(set), {}
+    tried: dict[str, list[Any]] = defaultdict(list)
     for trial in trials:
         for name, value in trial.config.items():
-            tried[name].add(value)
-    space = Space(DataShape(**view.study.facts["shape"]), view.study.settings["space"])
+            tried[name].append(value)
+    searched, found = space_of(view.record).parameters, {}
     for name, values in tried.items():
-        parameter = space.parameters[name]
-        if parameter.span is None:
-            parameter = replace(parameter, choices=tuple(sorted({*parameter.choices, *values})))
+        parameter = searched.get(name) or view.parameters[name]
+        if parameter.span is None or any(isinstance(value, str | bool) for value in values):
+            parameter = replace(parameter, span=None, choices=tuple(dict.fromkeys([*parameter.choices, *values])))
         else:
             low, high = min(*parameter.span, *values), max(*parameter.span, *values)
             parameter = replace(parameter, span=(low, high), log=parameter.log and low > 0)
+            if any(isinstance(value, float) for value in values):  # families may give one name to different things
+                parameter = replace(parameter, default=float(low))
         found[name] = distribution(parameter)
     return found
 

@@ -126,9 +126,9 @@ class Overview:
 
     @cached_property
     def parameters(self) -> dict[str, "Parameter"]:
-        from nightbridge.search_space.declaration import PARAMETERS  # it brings numpy, which `status` does without
+        from nightbridge.report.parameters import run_parameters  # it parses the families, which `status` does without
 
-        return {parameter.name: parameter for parameter in PARAMETERS}
+        return run_parameters(self.record)
 
     @cached_property
     def ablations(self) -> dict[str, dict[str, Any]]:

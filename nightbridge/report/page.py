@@ -13,10 +13,13 @@ from markupsafe import Markup
 from nightbridge.db.record import read_run
 from nightbridge.errors import InputError
 from nightbridge.features.progress import say
+from nightbridge.features.thumbnails import read_thumbnails
 from nightbridge.files import marked_with, write_output
+from nightbridge.llm.lineage import lineages
 from nightbridge.report import (
     ablation,
     arms,
+    arms_text,
     best_values,
     formatting,
     headline,
@@ -30,7 +33,6 @@ from nightbridge.report.output import output_path
 from nightbridge.report.overview import Overview
 from nightbridge.report.page_rows import board_data
 from nightbridge.report.table import Selection, select_trials
-from nightbridge.report.written import written_families
 from nightbridge.search_space.space import summary
 from nightbridge.text import duration, percent, printable
 
@@ -63,7 +65,7 @@ def _templates() -> Environment:
         lstrip_blocks=True,
     )
     templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    for module in (ablation, arms, best_values, formatting, headline, result_text, search_text, verdict):
+    for module in (ablation, arms_text, best_values, formatting, headline, result_text, search_text, verdict):
         templates.globals[module.__name__.rpartition(".")[2]] = module
     templates.filters |= {"percent": percent, "duration": duration, "summary": summary}
     return templates
@@ -87,7 +89,7 @@ def render_page(view: Overview) -> str:
         comparison=arms.compare(view, trials),
         charts=draw_charts(view, trials),
         notebook=view.record.notebook(),
-        families=written_families(view.record),
+        families=lineages(view.record),
         examples=examples,
         pictures=_pictures(view, examples),
         audit=view.record.audit(winner) if winner else None,
@@ -100,5 +102,5 @@ def render_page(view: Overview) -> str:
 def _pictures(view: Overview, examples: Sequence[dict[str, Any]]) -> dict[str, str]:
     """The thumbnails of the examples' videos as data URLs, where the store is at hand and has them."""
     ids = {example[key] for example in examples for key in ("video", "top")}
-    found: dict[str, bytes] = dict.fromkeys(ids - ids, b"")
+    found = read_thumbnails(Path(view.study.facts["store"]), ids) if ids else {}
     return {id: f"data:image/jpeg;base64,{base64.b64encode(jpeg).decode()}" for id, jpeg in found.items()}

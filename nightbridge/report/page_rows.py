@@ -9,7 +9,7 @@ from nightbridge.report.filters import NUMBER_FIELDS, WORD_FIELDS, is_share
 from nightbridge.report.formatting import decimals
 from nightbridge.report.overview import Overview
 from nightbridge.report.table import smaller_is_better
-from nightbridge.report.trial import LONGEST_TEXT, reasoning, setting
+from nightbridge.report.trial import LONGEST_TEXT, effect_text, measured_effect, reasoning, setting
 from nightbridge.text import duration, one_line
 
 MAX_POINTS = 100  # of one curve
@@ -67,6 +67,7 @@ def board_data(view: Overview, trials: Sequence[Trial]) -> dict[str, Any]:
             "config": trial.config,
             "metrics": [trial.metrics.get(name) for name in view.all_metrics],
             "reasoning": reasoning(view.study.objective, proposals.get(trial.proposal)),
+            "effect": effect_text(measured_effect(view, trial, proposals.get(trial.proposal))),
             "error": one_line(trial.error or "", LONGEST_TEXT),
             "best": trial.best_epoch,
             "curve": _drawn(curves.get(trial.number, []), trial.best_epoch),

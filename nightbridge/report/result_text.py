@@ -1,5 +1,7 @@
 """What the search found, in the sentences that the terminal and the page share."""
 
+from typing import TYPE_CHECKING
+
 from nightbridge.db.rows import Trial
 from nightbridge.evaluation.judge import verdict_of
 from nightbridge.report.formatting import (
@@ -13,6 +15,9 @@ from nightbridge.report.formatting import (
     with_interval,
 )
 from nightbridge.report.overview import Overview, translator_of
+
+if TYPE_CHECKING:
+    from nightbridge.llm.lineage import Lineage
 
 ORIGINS = {
     "default": "is a default configuration",
@@ -40,6 +45,16 @@ def untrained(trial: Trial) -> str:
     if translator_of(trial) == trial.config.get("family"):
         return ""
     return " No epoch beat the ridge solution that it started from, so that is what was kept."
+
+
+def authorship(family: "Lineage") -> str:
+    author = "the LLM" if family.author == "llm" else "the user"
+    said = f"{family.name}, version {family.version}, was written by {author}"
+    if family.parent:
+        said += f", from {family.parent}"
+    if family.repairs:
+        said += f", and repaired {times(family.repairs)}"
+    return said + "."
 
 
 def mark(view: Overview, trial: Trial) -> str:

@@ -74,6 +74,15 @@ def spent(view: Overview) -> str:
     return f"{dollars(spend.usd)}{dollar_cap}; {tokens}."
 
 
+def baseline(view: Overview) -> str:
+    if view.study.settings.get("baseline") == "optuna":
+        return "The baseline is stock Optuna, with its TPE sampler, and sees only its own trials."
+    return (
+        "The baseline is Optuna's TPE, tuned for this task: some of its suggestions borrow values from a leading "
+        "trial. It sees only its own trials."
+    )
+
+
 def llm_turns(view: Overview) -> str | None:
     llm = view.llm
     if not llm:

@@ -7,7 +7,7 @@ from typing import Any
 from nightbridge.db.record import read_run
 from nightbridge.db.rows import Trial
 from nightbridge.evaluation.judge import verdict_of
-from nightbridge.report import result_text, search_text
+from nightbridge.report import ablation, result_text, search_text
 from nightbridge.report.formatting import wrapped
 from nightbridge.report.overview import Overview
 from nightbridge.report.table import entry
@@ -32,6 +32,7 @@ def status_data(view: Overview) -> dict[str, Any]:
         "best": entry(view, view.winner) if view.winner else None,
         "confirmed": view.confirmation is not None,
         "tied": view.tied,
+        "ablations": view.ablations,
         "references": study.reference_scores,
         "verdict": verdict_of(view.verdict) if view.verdict else None,
         "test_openings": view.openings,
@@ -62,6 +63,8 @@ def status_lines(view: Overview) -> list[str]:
         ("Best", winner and _best(view, winner)),
         ("" if winner else "Best", result_text.standing(view)),
         ("Against", result_text.against(view, winner)),
+        ("Parts", "parts" in view.ablations and ablation.worth(view.ablations["parts"])),
+        ("More videos", "curve" in view.ablations and ablation.twice(view.ablations["curve"])),
         ("Thresholds", result_text.thresholds(view) + (f": {met} on validation." if winner else ".")),
         ("Verdict", result_text.judgement(view)),
         *(("Note", note) for note in view.notes),

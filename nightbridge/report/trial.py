@@ -6,13 +6,15 @@ from typing import Any
 from sqlalchemy import Row
 
 from nightbridge.db.rows import Trial
-from nightbridge.evaluation.metrics import CUTOFFS, DIRECTIONS, POOLED
+from nightbridge.evaluation.intervals import difference
+from nightbridge.evaluation.metrics import CUTOFFS, DIRECTIONS, pool_size
+from nightbridge.llm.lineage import Lineage, lineage
 from nightbridge.report import result_text
-from nightbridge.report.formatting import amount, number, table, wrapped
+from nightbridge.report.formatting import amount, number, points_between, table, wrapped
 from nightbridge.report.overview import Overview
 from nightbridge.report.table import entry
 from nightbridge.search_space.space import summary
-from nightbridge.text import duration, one_line
+from nightbridge.text import duration, one_line, printable
 
 LONGEST_TEXT = 4000
 SHOWN_EPOCHS = 60
@@ -33,6 +35,40 @@ def reasoning(objective: str, proposal: Row[Any] | None) -> str:
     return (one_line(proposal.hypothesis or "", LONGEST_TEXT) + guess).strip()
 
 
+def measured_effect(view: Overview, trial: Trial, proposal: Row[Any] | None) -> dict[str, Any] | None:
+    """A proposal's paired difference on validation from the trial that it started from."""
+    if proposal is None or proposal.base is None:
+        return None
+    own, base = view.record.tally(trial.number), view.record.tally(proposal.base)
+    return {"base": proposal.base, **difference(own, base)} if own and base else None
+
+
+def effect_text(effect: dict[str, Any] | None) -> str:
+    if not effect:
+        return ""
+    return f"{points_between(effect)} points on validation against trial {effect['base']}, from which it started."
+
+
+def written_family(view: Overview, trial: Trial) -> Lineage | None:
+    """The very version that the trial ran; None for a built-in family."""
+    version = trial.config.get("version")
+    return None if version is None else lineage(view.record, trial.config["family"], str(version))
+
+
+def _family_data(family: Lineage | None) -> dict[str, Any] | None:
+    keys = ("name", "version", "author", "parent", "hypothesis", "source", "diff")
+    return {key: getattr(family, key) for key in keys} if family else None
+
+
+def _family_lines(family: Lineage) -> list[str]:
+    about = f"{result_text.authorship(family)} {one_line(family.hypothesis or '', LONGEST_TEXT)}"
+    lines = ["", "Family", *wrapped(about, "  ")]
+    for title, code in ((f"What changed from {family.parent}", family.diff), ("Source", family.source)):
+        if code:
+            lines += ["", printable(title), *(f"  {printable(line)}".rstrip() for line in code.splitlines())]
+    return lines
+
+
 def trial_data(view: Overview, trial: Trial) -> dict[str, Any]:
     proposal = view.record.proposal(trial)
     return entry(view, trial) | {
@@ -41,6 +77,8 @@ def trial_data(view: Overview, trial: Trial) -> dict[str, Any]:
         "curve": view.record.curve(trial.number),
         "hypothesis": proposal.hypothesis if proposal else None,
         "predicted": proposal.predicted if proposal else None,
+        "written_family": _family_data(written_family(view, trial)),
+        "effect": measured_effect(view, trial, proposal),
     }
 
 
@@ -55,13 +93,14 @@ def _curve_lines(objective: str, curve: list[dict[str, Any]], best_epoch: int | 
     return table(rows)
 
 
-def _measure_lines(metrics: dict[str, float | None]) -> list[str]:
+def _metric_lines(metrics: dict[str, float | None]) -> list[str]:
     """Recall and rank as a table by direction, then the rest."""
     rest, rows = dict(metrics), []
-    for suffix in ("", POOLED):
+    sizes = sorted({size for name in metrics if (size := pool_size(name))})
+    for suffix in ["", *(f"_pool{size}" for size in sizes)]:
         for direction in DIRECTIONS:
             names = [f"{direction}_{kind}{suffix}" for kind in KINDS]
-            if names[0] in rest:
+            if any(name in rest for name in names):
                 rows.append([f"  {direction}{suffix}", *(number(name, rest.pop(name, None)) for name in names)])
     others = ", ".join(f"{name}={amount(name, value)}" for name, value in rest.items())
     return [*(table([["  Recall in per cent", *KINDS], *rows]) if rows else []), *wrapped(others, "  ")]
@@ -73,9 +112,8 @@ def trial_lines(view: Overview, trial: Trial) -> list[str]:
     lines += wrapped(setting(trial))
     if trial.score is not None:
         met = "meets" if data["meets_thresholds"] else "does not meet"
-        lines += wrapped(
-            f"{result_text.score_of(view, trial)}. It {met} the thresholds there ({result_text.thresholds(view)})."
-        )
+        wanted = result_text.thresholds(view)
+        lines += wrapped(f"{result_text.score_of(view, trial)}. It {met} the thresholds on validation ({wanted}).")
         lines += wrapped(result_text.against(view, trial) or "", "Against ")
         lines += [line for note in view.notes for line in wrapped(note)]
     if data["winner"] or data["tied_with_winner"]:
@@ -84,13 +122,16 @@ def trial_lines(view: Overview, trial: Trial) -> list[str]:
     sections = {
         "Error": one_line(trial.error or "", LONGEST_TEXT),
         "The LLM's reasoning" if trial.source == "llm" else "Reasoning": why,
+        "Measured": effect_text(data["effect"]),
         "Configuration": summary(trial.config),
     }
     for title, text in sections.items():
         if text:
             lines += ["", title, *wrapped(text, "  ")]
     if trial.metrics:
-        lines += ["", "Measures on validation", *_measure_lines(trial.metrics)]
+        lines += ["", "Metrics on validation", *_metric_lines(trial.metrics)]
     if len(data["curve"]) > 1:
         lines += ["", "Curve", *(f"  {line}" for line in _curve_lines(objective, data["curve"], trial.best_epoch))]
+    if family := written_family(view, trial):
+        lines += _family_lines(family)
     return lines

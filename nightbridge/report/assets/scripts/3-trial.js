@@ -43,6 +43,7 @@ function detail(row, width) {
     "div", {},
     ...titled("Error", row.error),
     ...titled(row.source === "llm" ? "The LLM's reasoning" : "Reasoning", row.reasoning),
+    ...titled("Measured", row.effect),
     ...titled("Configuration", chips(settings)),
     html("p", { class: "quiet" }, row.about),
     recorded.length ? html("details", {}, html("summary", {}, "Every metric"), metrics) : "",
