@@ -1,0 +1,67 @@
+"""Float32 linear algebra, by the quickest library at hand. The results are torch's own, up to rounding.
+
+On a CPU torch calls MKL, which leaves half of an AMD processor's width unused. oneDNN, which torch also holds, and
+SciPy's LAPACK use all of it.
+"""
+
+import torch
+from torch import Tensor
+
+_HAS_ONEDNN = torch.backends.cpu.get_cpu_capability() == "AVX512" and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+_FEW_MULTIPLICATIONS = 1 << 21  # below this, preparing a kernel takes longer than it saves
+_SCATTER_BAND = 256  # columns
+
+
+def product(left: Tensor, right: Tensor, offset: Tensor | None = None) -> Tensor:
+    """left @ right for two matrices, with `offset` added to each row."""
+    is_large = left.ndim == right.ndim == 2 and len(left) * right.numel() >= _FEW_MULTIPLICATIONS
+    if not (_HAS_ONEDNN and is_large and _are_plain(left, right) and (offset is None or _are_plain(offset))):
+        return left @ right if offset is None else torch.addmm(offset, left, right)
+    weight = right.T if right.T.is_contiguous() else right.contiguous().T
+    offset = None if offset is None else offset.expand(len(weight)).contiguous()
+    return torch.ops.mkldnn._linear_pointwise(left, weight, offset, "none", [], "")
+
+
+def scatter_of(rows: Tensor) -> Tensor:
+    """rows.T @ rows. It is symmetric, so little more than half is computed."""
+    if not (_HAS_ONEDNN and _are_plain(rows)):
+        return rows.T @ rows
+    columns, scatter = rows.T.contiguous(), rows.new_empty(rows.shape[1], rows.shape[1])
+    for start in range(0, len(columns), _SCATTER_BAND):
+        band = slice(start, start + _SCATTER_BAND)
+        part = product(columns[start:], columns[band].T)
+        scatter[start:, band], scatter[band, start:] = part, part.T
+    return scatter
+
+
+def cholesky(scatter: Tensor) -> Tensor:
+    """The lower triangular L with L @ L.T = scatter."""
+    if not _are_plain(scatter):
+        return torch.linalg.cholesky(scatter)
+    from scipy.linalg import lapack  # only fitting needs it, and it is slow to import
+
+    upper, failed_at = lapack.spotrf(scatter.numpy().T)  # LAPACK reads by columns
+    if failed_at:
+        raise torch.linalg.LinAlgError("the scatter matrix is not positive definite")
+    return torch.from_numpy(upper.T)
+
+
+def divided(rows: Tensor, triangle: Tensor, *, upper: bool) -> Tensor:
+    """rows @ the inverse of a triangular matrix."""
+    if not _are_plain(rows, triangle):
+        return torch.linalg.solve_triangular(triangle, rows, upper=upper, left=False)
+    from scipy.linalg import solve_triangular
+
+    return torch.from_numpy(solve_triangular(triangle.numpy().T, rows.numpy().T, lower=upper, check_finite=False).T)
+
+
+def solved(scatter: Tensor, cross: Tensor) -> Tensor:
+    """The inverse of a positive definite matrix @ cross."""
+    root = cholesky(scatter)
+    return divided(divided(cross.T, root.T, upper=True), root, upper=False).T.contiguous()
+
+
+def _are_plain(*tensors: Tensor) -> bool:
+    """Whether they are float32 on the CPU, and torch need neither follow gradients nor reduce the precision."""
+    are_plain = all(each.is_cpu and each.dtype == torch.float32 and not each.requires_grad for each in tensors)
+    return are_plain and not torch.is_autocast_enabled("cpu")
