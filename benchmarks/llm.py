@@ -19,12 +19,13 @@ import numpy as np
 import nightbridge
 from nightbridge.agent.winner import weights_of
 from nightbridge.db import schema
-from nightbridge.db.families import space_of
+from nightbridge.db.families import family_of, space_of
 from nightbridge.db.record import Record, T, read_run
 from nightbridge.db.rows import Trial
 from nightbridge.evaluation.held_out import HeldOut
 from nightbridge.evaluation.intervals import Tally, difference
 from nightbridge.study.splits import open_splits
+from nightbridge.workers.sandboxed_head import Heads
 
 FIRST_RELEASE = {
     "family": ["ridge", "cca", "kernel", "linear", "mlp", "residual", "transformer", "context"],
@@ -95,7 +96,8 @@ def on_test(record: Record, trial: Trial) -> dict[str, Any]:
         store = open_splits(study.facts["store"], splits, study.registration)
         ends = np.cumsum([len(ids) for ids in splits.values()])
         videos = dict(zip(splits, np.split(np.arange(ends[-1]), ends[:-1]), strict=True))
-        held_out = HeldOut(store, study.registration, trial.config, weights_of(record, trial).content)
+        weights, family = weights_of(record, trial, "best").content, family_of(record, trial.config)
+        held_out = HeldOut(store, study.registration, trial.config, weights, family, Heads())
         tally = held_out.measure(videos["train"], videos["test"]).tallies[study.objective]
         groups = store.videos["group"].to_numpy(str)[videos["test"]]
         kept.write_text(json.dumps({"hits": tally.hits.tolist(), "counts": tally.counts.tolist(), "groups": [*groups]}))

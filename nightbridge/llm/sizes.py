@@ -15,6 +15,7 @@ SERVER_REPLY, LONGEST_REPLY = 16_000, 64_000  # reasoning models count their thi
 REPLY_A_PROPOSAL = 300
 _SHORTEST_PROMPT, _SHORTEST_REPLY = 400, 100
 _LARGEST_PART = 1 / 5  # of the budget, for one call
+_MOST_CHARACTERS = 4.2  # for each token of a prompt that was read whole; its figures make it nearer three
 _TIMEOUTS = 3  # in a row, before the prompt's length is blamed
 _LONGEST_PATIENCE = 64  # answers between two tries of something that the server has refused
 
@@ -107,8 +108,8 @@ class Sizes:
 
     def _was_truncated(self, counted: int) -> bool:
         """Ollama cuts a prompt to its context without a word. Only the count of tokens shows it."""
-        is_a_context_size = counted > 2000 and min(counted % 1024, -counted % 1024) <= 8
-        return is_a_context_size and counted < 0.8 * self._last_prompt
+        is_a_context_size = any(abs(counted - 2**power) <= 8 for power in range(11, 16))
+        return is_a_context_size and counted * _MOST_CHARACTERS < len(self._last.prompt)
 
     def _postpone(self, field: str) -> None:
         self._patience[field] = min(4 * self._patience[field], _LONGEST_PATIENCE)

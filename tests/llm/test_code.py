@@ -33,7 +33,7 @@ def fitting(line):
 def hostile(store):
     """Each family's source, and words of the error that it is to end with."""
     return {
-        "endless": (fitting("while True: pass"), ""),
+        "endless": (fitting("while True: __import__('time').sleep(1)"), ""),
         "greedy": (fitting("kept = torch.ones(10**12)"), "memory"),
         "nan": (SOUND.replace('@ state["weight"]', '@ state["weight"] * torch.nan'), "finite"),
         "misshapen": (SOUND.replace('@ state["weight"]', '@ state["weight"][:, :3]'), "shape"),

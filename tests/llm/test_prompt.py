@@ -41,7 +41,7 @@ def test_a_prompt_fits_its_size_however_long_the_run_and_is_short_for_tiny_model
 def test_the_prompt_holds_what_a_researcher_would_look_at(runs):
     prompt, _, trials = written(runs[100], notes="Prefer small models.")
     best = max((trial for trial in trials.values() if trial.status == "complete"), key=lambda trial: trial.score)
-    assert f"The leaders\n#{best.number} {100 * best.score:.2f} (+" in prompt
+    assert f"against the first)\n#{best.number} {100 * best.score:.2f} (+" in prompt
     expected = ("Prefer small models.", "the mean of Recall at 1, 5 and 10", "vjepa2_layer20 8 x 1024", "Budget left")
     for part in (*expected, "5-fold cross-validation", "the loss is not finite", "untrained CLIP 70.0", "By input"):
         assert part in prompt

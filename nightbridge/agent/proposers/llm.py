@@ -58,7 +58,7 @@ class LLMProposer(Proposer):
             raise InputError(f"llm.code needs the sandbox, but {reason}. Write `code: false`, or use another machine.")
         self._settings, self._writer, self._space, self._history = settings, writer, space, history
         self._client = RetryingClient(settings, writer, wake, from_study_file=from_study_file)
-        self._prompter = Prompter(settings, writer, space, history.trials)
+        self._prompter = Prompter(settings, writer, space, history.trials, history.cross_validated)
         self._parser = ProposalParser(space, self._config_of)
         self._queue = ProposalQueue(writer, space)
         self._authoring = Authoring(settings, writer, space, history.trials, self._parser)

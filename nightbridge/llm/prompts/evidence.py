@@ -3,14 +3,14 @@
 import math
 import statistics
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from heapq import nlargest
 from typing import Any
 
 from nightbridge.db import schema
 from nightbridge.db.record import Record
 from nightbridge.db.rows import FINISHED, Trial
-from nightbridge.evaluation.intervals import paired_error, standard_error
+from nightbridge.evaluation.intervals import Tally, paired_error, standard_error
 from nightbridge.evaluation.metrics import is_fraction
 from nightbridge.search_space.parameter import Config
 from nightbridge.search_space.space import Space, summary
@@ -22,7 +22,7 @@ _ALWAYS_NAMED = ("family", "variant")
 
 
 def is_visible(trial: Trial, settings: LLM) -> bool:
-    return not settings.blind or trial.arm == "agent" or trial.source == "default"
+    return not settings.blind or trial.arm == "agent" or trial.source in ("default", "earlier")
 
 
 def measure(name: str, value: float | None) -> str:
@@ -32,7 +32,12 @@ def measure(name: str, value: float | None) -> str:
 class Evidence:
     """A trial is always shown against the same base, so that a line reads the same in every prompt."""
 
-    def __init__(self, settings: LLM, record: Record, space: Space, trials: Iterable[Trial]) -> None:
+    def __init__(
+        self, settings: LLM, record: Record, space: Space, trials: Iterable[Trial], folds: Mapping[int, Tally]
+    ) -> None:
+        """`folds` holds the cross-validated scores. Which trials have one depends on the baseline's too."""
+        has_baseline = record.study.settings["baseline_share"] != 0
+        self._folds = {} if settings.blind and has_baseline else folds
         self._record, self._space = record, space
         self.trials = [trial for trial in trials if trial.status in FINISHED and is_visible(trial, settings)]
         self.by_number = {trial.number: trial for trial in self.trials}
@@ -129,6 +134,8 @@ class Evidence:
             return f"#{trial.number} failed ({one_line(trial.error, 200)})"
         metrics = self._record.trial(trial.number).metrics
         parts = [f"#{trial.number} {100 * trial.score:.2f}{self.difference(trial, self.base_of(trial))}"]
+        if trial.number in self._folds:
+            parts.append(f"cv {100 * self._folds[trial.number].value:.2f}")
         if trial.is_ridge_in_effect:
             parts.append("KEPT EPOCH 0: only its ridge start")
         if trial.status == "pruned":

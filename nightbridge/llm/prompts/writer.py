@@ -6,6 +6,7 @@ from typing import Any
 
 from nightbridge.db.record import Record
 from nightbridge.db.rows import Trial
+from nightbridge.evaluation.intervals import Tally
 from nightbridge.llm import parser
 from nightbridge.llm.authoring import Submission
 from nightbridge.llm.backends.interface import estimate_tokens
@@ -42,14 +43,22 @@ _FULLEST_FIRST = (
 class Prompter:
     """Writes the research prompt, or the short form where that cannot fit."""
 
-    def __init__(self, settings: LLM, record: Record, space: Space, trials: Mapping[int, Trial]) -> None:
+    def __init__(
+        self,
+        settings: LLM,
+        record: Record,
+        space: Space,
+        trials: Mapping[int, Trial],
+        folds: Mapping[int, Tally] | None = None,
+    ) -> None:
+        self._folds = {} if folds is None else folds  # cross-validated scores, by trial
         self._settings, self._record, self._space, self._trials = settings, record, space, trials
 
     def write(
         self, tokens: int, count: int, suggestion: Config | None, rejected: Sequence[parser.Proposal] = ()
     ) -> tuple[str, dict[str, Any]]:
         """A prompt for `count` configurations, the fullest within `tokens`, and the schema of its reply."""
-        evidence = Evidence(self._settings, self._record, self._space, self._trials.values())
+        evidence = Evidence(self._settings, self._record, self._space, self._trials.values(), self._folds)
         facts = self._common_facts(rejected)
         if tokens > SHORT_PROMPT:
             research = facts | self._research_facts(evidence, suggestion) | {"count": count, "code": None}
@@ -63,7 +72,7 @@ class Prompter:
         self, tokens: int, files_left: int, failed: Sequence[Submission], rejected: Sequence[parser.Proposal]
     ) -> str | None:
         """A prompt for new or repaired families, or None if the barest does not fit."""
-        evidence = Evidence(self._settings, self._record, self._space, self._trials.values())
+        evidence = Evidence(self._settings, self._record, self._space, self._trials.values(), self._folds)
         facts = self._common_facts(rejected) | self._research_facts(evidence, None)
         facts |= {"count": min(self._settings.batch, files_left), "batch": self._settings.batch}
         for detail in _FULLEST_FIRST:
@@ -139,5 +148,7 @@ def _tables(evidence: Evidence, detail: Detail) -> dict[str, list[str]]:
         "Your proposals, oldest first" + (f" ({left_out} earlier ones are left out)" if left_out else ""): [
             evidence.own_row(row, worded=len(own) - index <= detail.worded) for index, row in enumerate(own)
         ],
-        "The leaders": [evidence.row(trial) + evidence.difference(trial, leaders[0]) for trial in leaders],
+        "The leaders (at the end of a line, against the first)": [
+            evidence.row(trial) + evidence.difference(trial, leaders[0]) for trial in leaders
+        ],
     }
