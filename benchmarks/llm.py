@@ -97,7 +97,8 @@ def on_test(record: Record, trial: Trial) -> dict[str, Any]:
         ends = np.cumsum([len(ids) for ids in splits.values()])
         videos = dict(zip(splits, np.split(np.arange(ends[-1]), ends[:-1]), strict=True))
         weights, family = weights_of(record, trial, "best").content, family_of(record, trial.config)
-        held_out = HeldOut(store, study.registration, trial.config, weights, family, Heads())
+        heads = Heads()  # its sandbox lasts as long as it does
+        held_out = HeldOut(store, study.registration, trial.config, weights, family, heads)
         tally = held_out.measure(videos["train"], videos["test"]).tallies[study.objective]
         groups = store.videos["group"].to_numpy(str)[videos["test"]]
         kept.write_text(json.dumps({"hits": tally.hits.tolist(), "counts": tally.counts.tolist(), "groups": [*groups]}))
@@ -144,8 +145,8 @@ def main() -> None:
     parser.add_argument("--api-key-env")
     parser.add_argument("--batch", type=int, default=5, help="proposals, and files, in one reply")
     parser.add_argument("--families", type=int, default=40)
-    parser.add_argument("--code-trials", type=int, default=200)
-    parser.add_argument("--share", type=float, default=0.6, help="the LLM's part of those; TPE has the rest")
+    parser.add_argument("--code-trials", type=int, default=240)
+    parser.add_argument("--share", type=float, default=0.7, help="the LLM's part of those; TPE has the rest")
     parser.add_argument("--baseline-trials", type=int, default=1000)
     parser.add_argument("--trial-time", default="60s")
     parser.add_argument("--workers", type=int, default=1)
