@@ -28,6 +28,10 @@ def _key(fit: Any) -> Hashable:
     return key_of(fit.config), fit.share, fit.seed, fit.epochs, fit.fold, fit.folds
 
 
+def _cell_of(job: Job) -> tuple[str, float]:
+    return key_of(job.config), job.share if isinstance(job, Fold) else 1.0
+
+
 class Ablation:
     """Hands out jobs and takes their results. Each is recorded as it ends, so nothing is fitted twice.
 
@@ -70,7 +74,7 @@ class Ablation:
     def record(self, job: messages.Job, result: messages.Result) -> bool:
         """Returns whether the job is over, and will not be sent again."""
         assert isinstance(job, Job)
-        cell = key_of(job.config), job.share if isinstance(job, Fold) else 1.0
+        cell = _cell_of(job)
         if isinstance(result, Failed) and result.lost:
             self._crashes[cell] += 1
             if self._crashes[cell] < MAX_CRASHES:
@@ -89,6 +93,7 @@ class Ablation:
                 row["epochs"] = self._epochs[key_of(job.config)] = result.best_epoch
             case Failed():
                 row["error"] = self._errors[cell] = result.error
+                self._waiting = deque(other for other in self._waiting if _cell_of(other) != cell)
         self._writer.add(schema.ablation_fits, trial=self._trial.number, **row)
         if isinstance(job, messages.Trial):
             self._choosing -= 1
@@ -98,11 +103,14 @@ class Ablation:
 
     def finish(self) -> list[dict[str, Any]]:
         """Record and return the result of each design whose base and some other cell were fitted."""
-        results = []
+        table, results = schema.ablations, []
         for design in self._designs:
-            if result := self._result(design):
-                self._writer.add(schema.ablations, trial=self._trial.number, kind=design.kind, result=result)
-                results.append(result)
+            if not (result := self._result(design)):
+                continue
+            results.append(result)
+            latest = self._writer.last(table, table.c.trial == self._trial.number, table.c.kind == design.kind)
+            if latest is None or latest.result != result:
+                self._writer.add(table, trial=self._trial.number, kind=design.kind, result=result)
         return results
 
     def error(self, cell: Cell) -> str | None:

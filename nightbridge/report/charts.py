@@ -51,7 +51,7 @@ def _progress(view: Overview, trials: Sequence[Trial]) -> Iterator[Chart]:
         axes = new_axes(
             f"the arm's compute, {unit}" if by_time else "the arm's trials", f"{objective} on validation, %"
         )
-        ends = {}  # where each trial ends on its arm's axis, by number
+        ends: dict[int, float] = {}  # where each trial ends on its arm's axis, by number
         for arm, own in arms.items():
             costs = [trial.seconds / length if by_time else 1 for trial in own]
             ends |= dict(zip((trial.number for trial in own), accumulate(costs), strict=True))

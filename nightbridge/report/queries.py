@@ -91,6 +91,6 @@ def proposals_by_id(record: Record) -> dict[int | None, Row[Any]]:
 
 def curves_by_trial(record: Record) -> dict[int, list[CurvePoint]]:
     found = defaultdict(list)
-    for trial, epoch, loss, score in record.rows(schema.curves):
-        found[trial].append((epoch, loss, score))
+    for row in record.rows(schema.curves):
+        found[row.trial].append((row.epoch, row.loss, row.score))
     return found
