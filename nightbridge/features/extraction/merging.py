@@ -50,22 +50,23 @@ def merge_captions(old: pd.DataFrame, given: pd.DataFrame, store: Path) -> pd.Da
         return given
 
     old = old.copy()
-    partner = _partners(old, given)
+    partner, concerned = np.full(len(old), -1), old["video_id"].isin(given["video_id"].unique()).to_numpy()
+    partner[concerned] = _partners(old[concerned], given)
     paired = np.flatnonzero(partner >= 0)
     named = pd.MultiIndex.from_frame(old[["video_id", SOURCE]]).isin(
         pd.MultiIndex.from_frame(given[["video_id", SOURCE]])
     )
     gone = [place for place in old[SOURCE].unique() if not (store / place).is_file()]
     without_file = old[SOURCE].isin(gone).to_numpy()
-    retimed = _times(old)[paired] != _times(given)[partner[paired]]
+    retimed = _times(old.iloc[paired]) != _times(given.iloc[partner[paired]])
     for rows, columns in (
         (paired, ["given"]),
         (paired[without_file[paired]], [SOURCE]),
         (paired[named[paired] | retimed], ["start", "end", "query_id"]),
     ):
-        old.loc[rows, columns] = given.loc[partner[rows], columns].to_numpy()
+        old.loc[rows.tolist(), columns] = given[columns].to_numpy()[partner[rows]]
     kept = old[(partner >= 0) | ~named]
-    return pd.concat([kept, given.drop(index=partner[paired])], ignore_index=True).fillna("")
+    return pd.concat([kept, given[~given.index.isin(partner)]], ignore_index=True).fillna("")
 
 
 def _partners(old: pd.DataFrame, given: pd.DataFrame) -> np.ndarray:

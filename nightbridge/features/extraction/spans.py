@@ -42,7 +42,7 @@ def check_spans(given: Annotations, files: Mapping[str, File], store: Contents) 
     outside = timed[(start >= seconds) | (end <= start.clip(lower=0))]
     listed = [
         f"{one_line(id, 40)!r}, which lasts {seconds[row]:.1f} s, has {start[row]:g} to {end[row]:g}"
-        for row, id in outside["video_id"][:LISTED].to_dict().items()
+        for row, id in zip(outside.index.tolist()[:LISTED], outside["video_id"], strict=False)
     ]
     if len(outside) and (len(outside) == len(timed) or len(outside) > max(FEW_ROWS, FEW_SHARE * len(timed))):
         raise InputError(
@@ -59,10 +59,10 @@ def check_spans(given: Annotations, files: Mapping[str, File], store: Contents) 
 
 def _lengths(ids: list[str], files: Mapping[str, File], store: Contents) -> dict[str, float]:
     """In seconds, from the store or else from the file's packets. Videos that cannot be read have none."""
-    lengths = {}
+    lengths: dict[str, float] = {}
     if "seconds" in store.videos:
         stored = pd.Series(numbers(store.videos, "seconds", store.folder / "videos.csv"), store.videos.index)
-        lengths = {id: value for id, value in stored.reindex(ids).to_dict().items() if np.isfinite(value)}
+        lengths = {id: value for id, value in zip(ids, stored.reindex(ids), strict=True) if np.isfinite(value)}
     for id in lengths.keys() & files.keys():
         if store.is_outdated(id, files[id]):
             del lengths[id]

@@ -180,7 +180,8 @@ class Work:
             say(f"{clip.cut_short} captions fill CLIP's context; the words beyond it are not encoded.")
 
     def _commit_crops(self, crops: Contents) -> None:
-        files, encoded, sources = {}, {}, {}
+        files: dict[str, File] = {}
+        encoded, sources = {}, {}
         for id in (id for id in self.files if id not in self.skipped):
             files |= {crop_id(id, number): self.files[id] for number in self._stored_numbers(crops, id)}
             for number, names in self.wanted_crops[id].items():

@@ -160,7 +160,7 @@ class Contents:
             rows = np.flatnonzero(np.isin(keys, wanted))
             known = pd.Series(rows, keys[rows])
         else:
-            encoded = self.captions[self.captions["row"] >= 0] if len(texts) else self.captions[:0]
+            encoded = self.captions[(self.captions["row"] >= 0) & self.captions["caption"].isin(texts)]
             known = pd.Series(encoded["row"].to_numpy(int), hashes(encoded["caption"]))
         return known[~known.index.duplicated()].reindex(wanted, fill_value=-1).to_numpy()
 

@@ -14,6 +14,7 @@ import pandas as pd
 from nightbridge.errors import InputError
 from nightbridge.features.storage.reading import read_json
 from nightbridge.features.storage.transaction import Snapshot, checksum
+from nightbridge.features.tables import parse_seconds
 
 FORMAT = 1
 MANIFEST, THUMBNAILS = ".index/manifest.json", ".index/thumbnails.bin"
@@ -46,16 +47,19 @@ _MULTIPLIERS = np.array([pow(0x9E3779B97F4A7C15, n + 1, 1 << 64) for n in range(
 
 
 def hashes(texts: Iterable[str]) -> np.ndarray:
-    plain = texts.tolist() if isinstance(texts, pd.Series | pd.Index) else texts
-    return np.frombuffer(b"".join(hashlib.blake2b(text.encode(), digest_size=8).digest() for text in plain), "<i8")
+    if isinstance(texts, pd.Series):  # a column's values repeat
+        codes, distinct = texts.factorize()
+        return hashes(map(str, distinct.tolist()))[codes]
+    return np.frombuffer(b"".join([hashlib.blake2b(text.encode(), digest_size=8).digest() for text in texts]), "<i8")
 
 
 def span_hashes(captions: pd.DataFrame) -> np.ndarray:
     """Of a text table's start, end and query_id, however a spreadsheet writes the numbers."""
     spans = captions.reindex(columns=["start", "end", "query_id"], fill_value="").astype(str)
     for name in ("start", "end"):
-        spans[name] = pd.to_numeric(spans[name].str.replace(",", "."), errors="coerce").astype(float).round(3)
-    return hashes(f"{start} {end} {query}" for start, end, query in spans.to_numpy().tolist())
+        seconds, _ = parse_seconds(spans[name].unique().tolist())
+        spans[name] = spans[name].map({cell: f"{value:.3f}" for cell, value in seconds.items()}).astype(str)
+    return hashes(spans["start"] + " " + spans["end"] + " " + spans["query_id"])
 
 
 def marks(array: np.ndarray) -> np.ndarray:

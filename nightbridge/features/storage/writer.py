@@ -72,7 +72,7 @@ class _Commit:
     def write(self) -> None:
         store, update = self.store, self.update
         own = [name for name in update.settings["arrays"] if is_encoded_here(name)]
-        marked = store.index.manifest.get("marked")
+        marked = store.index.manifest.get("marked", "")
         marked = marked if marked in update.settings["arrays"] else (own or update.settings["arrays"])[0]
         tables = {"videos.csv": self._write_videos(marked)}
         if len(update.captions):
