@@ -4,8 +4,10 @@ It works on a copy of the run. The shell's times include the imports; Python's a
 """
 
 import argparse
+import os
 import shutil
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -31,8 +33,9 @@ def main() -> None:
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         out, store = Path(scratch), options.store
+        os.environ["NIGHTBRIDGE_STATE"] = str(out / "state")  # these openings are not the user's
         run = shutil.copytree(options.run, out / "run")
-        model = nightbridge.load_model(nightbridge.export(run, out / "model"))
+        model = nightbridge.load_model(nightbridge.export(run, out / "model", include_features=True))
         commands = {
             ("init", store, "-o", out / "study.yaml"): lambda: nightbridge.init(store, out / f"{time.time_ns()}.yaml"),
             ("verdict", run): partial(nightbridge.verdict, run),
@@ -40,6 +43,9 @@ def main() -> None:
             ("embed", model.path, store, "-o", out / "vectors.npz"): partial(model.embed, store),
             ("query", model.path, store, TEXT): partial(model.query, store, TEXT),
         }
+        bare = seconds(partial(subprocess.run, [sys.executable, "-c", "import torch"], check=True))
+        print(f"import torch {bare:5.2f} s")
+        model.query(store, TEXT)  # the shell's query is then a repeated one
         for arguments, call in commands.items():
             command = [*COMMAND, *map(str, arguments)]
             in_shell = seconds(partial(subprocess.run, command, check=arguments[0] != "verdict", capture_output=True))

@@ -1,23 +1,23 @@
 """Writing a trial as a model folder. It needs no lock, so it works during a search, and opens no test video."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 
 import safetensors
 
 from nightbridge.agent.winner import Weights, final_weights
+from nightbridge.db.families import family_of
 from nightbridge.db.record import Record, read_run
 from nightbridge.db.rows import Trial
 from nightbridge.db.seal import openings
 from nightbridge.errors import InputError
 from nightbridge.features.progress import say
-from nightbridge.features.samplers import NEEDS_CLIP
-from nightbridge.features.store import FRAMES
 from nightbridge.files import inside, write_atomically
 from nightbridge.model import layout as files
 from nightbridge.model.card import write_card
-from nightbridge.search_space.shape import arrays_of
+from nightbridge.search_space.shape import arrays_of, arrays_read
 
 
 def export(
@@ -28,6 +28,7 @@ def export(
     features: Path | str | None = None,
     replace: bool = False,
     include_features: bool | Callable[[str], bool] = False,
+    trust_code: bool = False,
 ) -> Path:
     """Write the winner, or `trial`. `features` names a store that has moved, if weights must be trained again.
 
@@ -35,13 +36,14 @@ def export(
     Weights that hold training videos' features need `include_features`: True, or a function that is asked.
     """
     output = Path(output)
-    held = _weights_in(output)
+    held = _model_in(output)
     with read_run(run) as record:
         chosen = record.chosen(trial)
-        weights = final_weights(record, chosen, features)
+        family = family_of(record, chosen.config, trust_code=trust_code)
+        weights = final_weights(record, chosen, family, features)
         description, splits = _describe(record, chosen, weights), _splits(record, chosen)
         encoders, audit = record.study.facts["encoders"], record.audit(chosen)
-    same = held == description.weights_sha256
+    same = held is not None and held.weights_sha256 == description.weights_sha256
     if held and not same and not replace:
         raise InputError(f"{output} holds another model. Choose a new folder, or pass --replace.")
     if not same:
@@ -56,15 +58,21 @@ def export(
         inside(output, files.AUDIT).unlink(missing_ok=True)
         if audit and audit.get("weights") == description.weights_sha256:
             files.write_json(output, files.AUDIT, audit)
+    if source := files.source_name(description):
+        write_atomically(inside(output, source), family.source.encode())
+    if held and (former := files.source_name(held)) and former != source:
+        with suppress(InputError):  # a file that the user has changed stays
+            files.read_source(output, held)
+            inside(output, former).unlink()
     write_atomically(inside(output, files.WEIGHTS), weights.content)
     write_card(output)
     return output
 
 
-def _weights_in(output: Path) -> str | None:
-    """The hash of the model that is there already. Anything else is not written over."""
+def _model_in(output: Path) -> files.Description | None:
+    """The model that is there already. Anything else is not written over."""
     if output.is_dir() and (output / files.DESCRIPTION).exists():
-        return files.read_description(output).weights_sha256
+        return files.read_description(output)
     if output.is_file() or (output.is_dir() and any(not path.name.startswith(".") for path in output.iterdir())):
         raise InputError(f"{output} exists and is not a model folder. Name a new or empty folder.")
     return None
@@ -94,11 +102,10 @@ def _describe(record: Record, trial: Trial, weights: Weights) -> files.Descripti
     study, config = record.study, trial.config
     shapes = {name: tensor["shape"] for name, tensor in safetensors.deserialize(weights.content)}
     bank = 0 if config["bank"] == "none" else shapes["bank"][0]
-    reads_frames = "fusion" in config or config.get("sampler") in NEEDS_CLIP
     content = {
         "nightbridge": version("nightbridge"),
         "config": config,
-        "arrays": list(dict.fromkeys([*arrays_of(config["variant"]), *([FRAMES] if reads_frames else [])])),
+        "arrays": arrays_read(config),
         "shape": study.facts["shape"],
         "moments": study.registration.moments if study.registration.task == "moments" else None,
         "weights_sha256": weights.sha256,
@@ -138,6 +145,7 @@ def _origin(record: Record, trial: Trial, weights: Weights) -> dict[str, object]
         "openings": openings(record),
         "objective": study.objective,
         "same_words_hit": study.registration.same_words_hit,
+        "group_by_id": study.registration.group_by_id,
         "thresholds": study.thresholds,
         "headline": study.headline,
         "videos": study.facts["videos"],

@@ -14,8 +14,9 @@ from nightbridge.errors import InputError
 from nightbridge.features.progress import say
 from nightbridge.files import sha256
 from nightbridge.model.stand_ins import without_captions
+from nightbridge.search_space.family import Family
 from nightbridge.workers.local import run_once
-from nightbridge.workers.messages import Failed, Fit, Fitted, Load
+from nightbridge.workers.messages import Failed, FamilySource, Fit, Fitted, Load
 
 
 @dataclass(frozen=True)
@@ -29,11 +30,11 @@ class Weights:
     has_stand_ins: bool = False  # in its query bank, in place of training captions
 
 
-def final_weights(record: Record, trial: Trial, features: Path | str | None = None) -> Weights:
+def final_weights(record: Record, trial: Trial, family: Family, features: Path | str | None = None) -> Weights:
     """The weights that are judged and exported: the refit if the study has one, with no captions in the query bank."""
     if final := _kept(record, trial, "final"):
         return replace(final, has_stand_ins=True)
-    fitted = weights_of(record, trial, record.study.fitted_kind, features)
+    fitted = weights_of(record, trial, family, record.study.fitted_kind, features)
     if trial.config.get("bank", "none") == "none" or record.verdict(trial, fitted.sha256):
         return fitted  # a verdict from before stand-ins holds for those weights alone
     content = without_captions(fitted.content)
@@ -41,11 +42,11 @@ def final_weights(record: Record, trial: Trial, features: Path | str | None = No
     return replace(fitted, content=content, sha256=sha256(content), has_stand_ins=True)
 
 
-def weights_of(record: Record, trial: Trial, kind: str, features: Path | str | None = None) -> Weights:
+def weights_of(record: Record, trial: Trial, family: Family, kind: str, features: Path | str | None = None) -> Weights:
     """The trial's own weights (`best`), or its `refit`."""
     if kept := _kept(record, trial, kind):
         return kept
-    fitted = _fit(record, trial, features, with_validation=kind == "refit")
+    fitted = _fit(record, trial, family, features, with_validation=kind == "refit")
     content, metrics = fitted.checkpoint.weights, fitted.metrics or None
     _keep(record, trial, kind, content, metrics, fitted.checkpoint.examples)
     return Weights(content, sha256(content), metrics or trial.metrics, retrained=metrics is not None)
@@ -75,13 +76,16 @@ def _keep(
         say(f"The weights cannot be kept in {record.folder.path}: {error.strerror}.")
 
 
-def _fit(record: Record, trial: Trial, features: Path | str | None, with_validation: bool) -> Fitted:
+def _fit(record: Record, trial: Trial, family: Family, features: Path | str | None, with_validation: bool) -> Fitted:
     if with_validation:
         say(f"Trial {trial.number} is fitted again, on the training and validation videos.")
     else:
         say(f"Trial {trial.number}'s checkpoint is gone, so it is trained and scored again.")
     load = Load.of(features or record.study.facts["store"], record.splits(), record.study.registration)
-    result = run_once(load, Fit(trial.number, trial.config, trial.seed, trial.best_epoch or 0, with_validation))
+    job = Fit(
+        trial.number, trial.config, trial.seed, trial.best_epoch or 0, with_validation, source=FamilySource.of(family)
+    )
+    result = run_once(load, job)
     if isinstance(result, Failed):
         moved = "" if Path(load.folder).is_dir() else " If the store has moved, name it with --features."
         raise InputError(f"Trial {trial.number} could not be trained again: {result.error}{moved}")

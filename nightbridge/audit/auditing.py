@@ -32,13 +32,14 @@ def audit(
     run: Path | str | None = None,
     cache: Path | str | None = None,
     device: str = "auto",
+    trust_code: bool = False,
 ) -> files.Audit:
     """Probe rendered clips, a folder of `videos` against their reverses, and the label columns of a `store`.
 
     `clips` is how many are rendered, and how many of the videos are used at most. The result replaces the last one in
     the model's folder and card, and in `run` if that is given.
     """
-    model = model if isinstance(model, Model) else load_model(model)
+    model = model if isinstance(model, Model) else load_model(model, trust_code=trust_code)
     if not MIN_CLIPS <= clips <= MAX_CLIPS:
         raise InputError(f"--clips must be from {MIN_CLIPS} to {MAX_CLIPS}, not {clips}.")
     if labels and store is None:
@@ -49,7 +50,7 @@ def audit(
     columns = [] if opened is None else parts.label_columns(opened, [labels] if isinstance(labels, str) else labels)
     if not (rendered or videos or columns):
         raise InputError("There is nothing to audit. Give --videos, or a --store with label columns in its videos.csv.")
-    splits = files.checked(files.Splits, files.read_file(model.path, files.SPLITS), model.path / files.SPLITS)
+    splits = files.read_splits(model.path)
     variants, figures = model.description.shape.variants, dict[str, Any]()
 
     if rendered or videos:

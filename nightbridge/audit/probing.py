@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nightbridge.evaluation.intervals import Interval, Tally, interval
+from nightbridge.evaluation.intervals import Interval, Tally, interval, retention_interval
 from nightbridge.evaluation.probes import Probe, chance_of, retention
 from nightbridge.features.store import FRAMES, Store
 from nightbridge.study.splits import make_folds
@@ -99,7 +99,7 @@ def read_labels(
             "chance": chance,
             "accuracy": accuracy,
             "before": before,
-            "retention": interval(kept.by(groups[held])) if kept else None,
+            "retention": retention_interval(kept, groups[held]) if kept else None,
             "held_out": len(held),
         }
     return found

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-import nightbridge
+from nightbridge.cli.models import TrustCode
 from nightbridge.cli.reading import TextOrJson
 from nightbridge.cli.videos import Device
 from nightbridge.errors import InputError
@@ -30,15 +30,18 @@ def audit(
     cache: Annotated[Path | None, Option(help="For encoded clips. Default: your user's cache folder.")] = None,
     device: Device = "auto",
     format: TextOrJson = "text",
+    trust_code: TrustCode = False,
 ) -> None:
     """Measure how much of direction, speed, event order and the arrow of time the translator keeps."""
     from nightbridge.agent.export import export
     from nightbridge.audit import auditing
     from nightbridge.report.formatting import table, wrapped
+    from nightbridge.report.page import refresh_report
 
     with tempfile.TemporaryDirectory() as scratch:
         if (model / "study.db").exists():
-            run, model = run or model, export(model, scratch, trial=trial, features=store)
+            run = run or model
+            model = export(model, scratch, trial=trial, features=store, include_features=True, trust_code=trust_code)
         elif trial is not None:
             raise InputError(f"--trial chooses among a run's trials, but {model} is not a run folder.")
         result = auditing.audit(
@@ -51,10 +54,11 @@ def audit(
             run=run,
             cache=cache,
             device=device,
+            trust_code=trust_code,
         )
     if format == "json":
         print(result.model_dump_json(indent=2))
     else:
         print(*(line for said in result.sentences for line in wrapped(said, "- ")), "", *table(result.rows), sep="\n")
     if run and (run / "report.html").is_file():
-        nightbridge.write_report(run)
+        refresh_report(run)

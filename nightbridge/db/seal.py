@@ -3,7 +3,6 @@
 import re
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from sqlalchemy import select
@@ -12,13 +11,8 @@ from nightbridge.db import schema
 from nightbridge.db.record import Record
 from nightbridge.db.rows import Trial
 from nightbridge.db.writer import Writer, now
-from nightbridge.evaluation.ledger import MARK, Ledger, hashed, marks_of
-from nightbridge.evaluation.signatures import centre_of, mark, signatures
-from nightbridge.features.store import TEXT, Store, open_store
+from nightbridge.evaluation.ledger import MARK, Ledger, hashed
 from nightbridge.files import sha256
-from nightbridge.study.extras import open_extras
-
-MAX_SIGNED = 200_000  # videos
 
 
 def openings(record: Record) -> int:
@@ -31,6 +25,12 @@ def openings(record: Record) -> int:
 
 def seal(writer: Writer, features: Path | str) -> int:
     """Note in the run what tells its videos in other stores, and return `openings`."""
+    # These import pandas, which `status` does without.
+    from nightbridge.evaluation.marks import marks_of
+    from nightbridge.evaluation.signatures import signed
+    from nightbridge.features.store import open_store
+    from nightbridge.study.extras import open_extras
+
     store, splits = open_store(features), writer.splits()
     marks = np.union1d(_marks(writer), marks_of(store.select(splits["test"])))
     writer.change(schema.study, seal=marks.astype(MARK).tobytes())
@@ -38,21 +38,8 @@ def seal(writer: Writer, features: Path | str) -> int:
         registration = writer.study.registration
         seen = [store.select([*splits["train"], *splits["val"]])]
         seen += [extra.store for extra in open_extras(features, registration)]
-        writer.change(schema.study, signatures={array: _signed(seen, array) for array in registration.variants})
+        writer.change(schema.study, signatures={array: signed(seen, array) for array in registration.variants})
     return openings(writer)
-
-
-def _signed(stores: list[Store], array: str) -> dict[str, Any]:
-    """Signatures of the videos of the study's own store, which comes first, and of extra stores of videos."""
-    centre, videos = centre_of(stores[0], array), {}
-    for store in stores:
-        if array in store.arrays and store.arrays[array].shape[1] == stores[0].arrays[array].shape[1]:
-            room = np.arange(min(len(store.videos), MAX_SIGNED - len(videos)))
-            part = store.take(room)
-            for video, signature in zip(part.videos["video_id"], signatures(part, array, centre), strict=True):
-                name = mark(video) if mark(video) not in videos else mark(f"{len(videos)} {video}")
-                videos[name] = signature.tobytes().hex()
-    return {"array": array, "centre": centre.tolist(), "videos": videos}
 
 
 def record_opening(writer: Writer, features: Path | str, trial: Trial, weights_sha256: str) -> tuple[int, int]:
@@ -67,7 +54,9 @@ def _marks(record: Record) -> np.ndarray:
     """The registered fingerprints count as marks too, so that a run that was never sealed is still recognised."""
     stored = record.fetch(select(schema.study.c.seal))[0].seal or b""
     prints = record.study.registration.fingerprints.get("test", {})
-    features = [digest.encode() for name, digest in prints.items() if name.endswith(".npy") and name != f"{TEXT}.npy"]
+    features = [
+        digest.encode() for name, digest in prints.items() if name.endswith(".npy") and name != "clip_captions.npy"
+    ]
     return np.union1d(np.frombuffer(stored, MARK, len(stored) // MARK.itemsize), hashed(features))
 
 

@@ -25,6 +25,7 @@ class Measured:
         def intervals(tallies: Mapping[str, Tally], names: Collection[str]) -> dict[str, Interval]:
             return {name: metric_interval(name, tally, groups) for name, tally in tallies.items() if name in names}
 
+        groups = _numbered(groups)
         comparable = {system: found[objective] for system, found in self.references.items() if objective in found}
         return {
             "metrics": intervals(self.tallies, self.tallies),
@@ -44,7 +45,13 @@ class Measured:
                 found[objective] for name, found in self.references.items() if "CLIP" in name and objective in found
             ]
             alone = max(clips, key=lambda tally: tally.value, default=None)
-        return None if alone is None else self._lead(alone, groups, objective)
+        return None if alone is None else self._lead(alone, _numbered(groups), objective)
 
     def _lead(self, other: Tally, groups: np.ndarray, objective: str) -> Interval:
         return difference(self.tallies[objective].by(groups), other.by(groups))
+
+
+def _numbered(groups: np.ndarray) -> np.ndarray:
+    """Each group by its first video, so that not even rounding depends on the groups' names."""
+    _, first, inverse = np.unique(groups, return_index=True, return_inverse=True)
+    return first[inverse]

@@ -5,6 +5,7 @@ few bits, even if it was encoded again or renamed. Those of two videos differ in
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from nightbridge.files import sha256
 BYTES = 32
 SAME_VIDEO = 12  # differing bits, at most: a cosine of 0.99
 SAME_IF_NAMED_ALIKE = 80  # a cosine of 0.55
+MAX_SIGNED = 200_000  # videos
 _BLOCK = 512
 
 
@@ -37,6 +39,19 @@ def signatures(store: Store, array: str, centre: Sequence[float] | np.ndarray) -
         steps = _middle_steps(store, array, rows[start : start + _BLOCK]) - np.asarray(centre, np.float32)
         parts.append(np.packbits(steps @ projection > 0, axis=1))
     return np.concatenate(parts)
+
+
+def signed(stores: list[Store], array: str) -> dict[str, Any]:
+    """Signatures of the videos of the study's own store, which comes first, and of extra stores of videos."""
+    centre, videos = centre_of(stores[0], array), {}
+    for store in stores:
+        if array in store.arrays and store.arrays[array].shape[1] == stores[0].arrays[array].shape[1]:
+            room = np.arange(min(len(store.videos), MAX_SIGNED - len(videos)))
+            part = store.take(room)
+            for video, signature in zip(part.videos["video_id"], signatures(part, array, centre), strict=True):
+                name = mark(video) if mark(video) not in videos else mark(f"{len(videos)} {video}")
+                videos[name] = signature.tobytes().hex()
+    return {"array": array, "centre": centre.tolist(), "videos": videos}
 
 
 def distances(first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -165,6 +165,11 @@ def _contents(description: Description, encoders: dict[str, object]) -> list[str
             f"Their query bank is {description.stand_ins:,} random vectors, spread as the training captions are. "
             "Test scores are taken with it, and validation scores with the captions themselves."
         )
+    if source := files.source_name(description):
+        said.append(
+            f"Its family is not built in: {source} holds its code, which nightbridge runs in a sandbox unless you "
+            "pass --trust-code. That code decides what else the weights hold of the training data, so read it first."
+        )
     if videos:
         said.append(f"They hold {videos:,} rows of training videos' features, such as a kernel's landmarks.")
     said.append(f"{files.SPLITS} holds short hashes of the videos' ids and features, by which a copy can be known.")

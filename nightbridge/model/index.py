@@ -8,10 +8,27 @@ from typing import Any
 
 import numpy as np
 
+from nightbridge.errors import InputError
 from nightbridge.features.chunking import overlap
 from nightbridge.files import write_output
+from nightbridge.text import one_line
 
 SAME_MOMENT = 0.5  # a span that overlaps a better one by more than this is not listed
+
+
+def read_arrays(path: Path) -> dict[str, np.ndarray]:
+    """The arrays of a .npz file, or a .npy file's one array as `vectors`. Nothing is unpickled."""
+    try:
+        loaded = np.load(path)
+        if isinstance(loaded, np.ndarray):
+            return {"vectors": loaded}
+        with loaded:
+            return {name: np.asarray(array) for name, array in loaded.items()}
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
+        raise InputError(
+            f"{path} is not a NumPy file of plain arrays: {one_line(error, 80)} "
+            "Save it with numpy.savez, with `ids` as an array of str."
+        ) from None
 
 
 def is_saved_index(path: Path) -> bool:
@@ -31,6 +48,8 @@ class Hit:
     score: float
     start: float | None = None  # seconds
     end: float | None = None
+    path: str | None = None  # of the video's file, and its first caption, where a store has them
+    caption: str | None = None
 
 
 @dataclass(frozen=True)
@@ -41,6 +60,13 @@ class Index:
     vectors: np.ndarray
     bias: np.ndarray
     spans: np.ndarray | None = None  # rows x (start, end) in seconds; None for whole videos
+
+    @classmethod
+    def load(cls, path: Path) -> "Index":
+        """Read what `save` wrote."""
+        arrays = read_arrays(path)
+        spans = np.stack([arrays["start"], arrays["end"]], 1) if "start" in arrays else None
+        return cls(arrays["ids"], arrays["vectors"], arrays["bias"], spans)
 
     def save(self, path: Path | str) -> None:
         """Write a .npz file. Nothing but an earlier one is replaced."""

@@ -1,6 +1,7 @@
 """The files of a model folder. It may come from a stranger, so all that is read from it is checked."""
 
 import json
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
@@ -14,7 +15,7 @@ from nightbridge.files import inside, sha256, write_atomically
 from nightbridge.search_space.shape import DataShape
 from nightbridge.text import one_line
 
-FORMAT = 1
+FORMAT = 2
 DESCRIPTION, WEIGHTS, ENCODERS = "model.json", "weights.safetensors", "encoders.json"
 CARD, AUDIT, SPLITS = "README.md", "audit.json", "splits.json"
 Scores = dict[str, float | None]
@@ -55,6 +56,7 @@ class Origin(BaseModel):
     openings: int | None = None  # of the test videos, in any run, at the time of export
     objective: str
     same_words_hit: bool = False
+    group_by_id: bool = True
     thresholds: dict[str, float]
     headline: list[str]
     videos: dict[str, int]  # in each split
@@ -150,6 +152,22 @@ def read_weights(folder: Path, description: Description) -> bytes:
     if sha256(content) != description.weights_sha256:
         raise InputError(f"{path} is missing or is not the file that was exported. Copy or export the model again.")
     return content
+
+
+def source_name(description: Description) -> str | None:
+    """The file that holds a written family's code; None for a built-in family."""
+    version = description.config.get("version")
+    return None if version is None else f"family-{re.sub('[^0-9a-f]', '', str(version))[:12]}.py"
+
+
+def read_source(folder: Path, description: Description) -> str | None:
+    if not (name := source_name(description)):
+        return None
+    path = inside(folder, name)
+    content = path.read_bytes() if path.is_file() else b""
+    if sha256(content)[:12] != description.config["version"]:
+        raise InputError(f"{path} is missing or is not the file that was exported. Copy or export the model again.")
+    return content.decode(errors="replace")
 
 
 def read_splits(folder: Path) -> Splits:

@@ -95,19 +95,38 @@ def verdict_lines(result: Result) -> list[str]:
     thresholds, fared = result["thresholds"], outcomes(result)
     lines = [f"{verdict_of(result)}: trial {result['trial']} on the test split of {result['pool']:,} videos"]
     lines += [*wrapped(reason(result)), ""]
-    names = dict.fromkeys([*result["headline"], *({"clip_alone"} & set(result["metrics"]))])
     rows = [["measure", "test, % (95% interval)", "threshold", ""]]
-    for name in names:
+    for name in _shown(result):
         limit = number(name, thresholds[name]) if name in thresholds else ""
         rows.append([name, with_interval(name, result["metrics"].get(name)), limit, fared.get(name, "")])
-    lines += table(rows)
-    if references := result["references"]:
-        judged = {result["headline"][0], *thresholds}
-        shown = [name for name in names if name in judged and any(name in found for found in references.values())]
-        rows = [["on the same videos", *shown, f"lead in {result['headline'][0]}"]]
-        for system, found in references.items():
-            scores = [number(name, found[name]["value"] if found.get(name) else None) for name in shown]
-            lead = result["against"].get(system)
-            rows.append([system, *scores, points_between(lead) if lead else "-"])
-        lines += ["", *table(rows)]
+    judged = [name for name in result["headline"] if name == result["headline"][0] or name in thresholds]
+    lines += [*table(rows), *_reference_lines(result, judged)]
     return [*lines, "", *(line for remark in remarks(result) for line in wrapped(remark))]
+
+
+def evaluation_lines(result: Result) -> list[str]:
+    """The text form of `nightbridge evaluate`."""
+    rows = [[f"on {result['pool']:,} videos", "% (95% interval)"]]
+    rows += [[name, with_interval(name, result["metrics"].get(name))] for name in _shown(result)]
+    said = [f"Some or all of these videos have now been scored {times(result['openings'])}.", *result["notes"]]
+    if gain := result.get("gain"):
+        said.insert(0, f"The translator adds {points_between(gain)} points to CLIP alone.")
+    lines = [*table(rows), *_reference_lines(result, result["headline"][:2])]
+    return [*lines, "", *(line for remark in said for line in wrapped(remark))]
+
+
+def _shown(result: Result) -> list[str]:
+    return [*result["headline"], *(["clip_alone"] if "clip_alone" in result["metrics"] else [])]
+
+
+def _reference_lines(result: Result, names: Sequence[str]) -> list[str]:
+    """The references' scores, and the lead over each that has the objective."""
+    references = result["references"]
+    names = [name for name in names if any(name in found for found in references.values())]
+    rows = [["on the same videos", *names, f"lead in {result['headline'][0]}"]]
+    for system, found in references.items():
+        scores, lead = values(found), result["against"].get(system)
+        if any(name in scores for name in names):
+            cells = [number(name, scores.get(name)) for name in names]
+            rows.append([system, *cells, points_between(lead) if lead else "-"])
+    return ["", *table(rows)] if len(rows) > 1 else []

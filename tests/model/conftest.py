@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from nightbridge.search_space.declaration import FAMILIES
+from nightbridge.search_space.family_file import built_in_families
 from tests.features.conftest import tiny  # noqa: F401
 from tests.tools import make_store, nightbridge, write_study
 
@@ -44,7 +44,9 @@ def store(tmp_path_factory, tiny):  # noqa: F811
 def run(tmp_path_factory, store):
     """One fused trial of each family, with a sampler that goes by the video's id. Tests change only copies of it."""
     space = {"epochs": 3, "width": 16, "sampler": "random", "tokens": 3, "bank": "none", "variant": "vjepa2_a+vjepa2_b"}
-    return search(tmp_path_factory.mktemp("search"), store, len(FAMILIES), inputs=["vjepa2", "clip"], space=space)
+    return search(
+        tmp_path_factory.mktemp("search"), store, len(built_in_families()) + 1, inputs=["vjepa2", "clip"], space=space
+    )
 
 
 @pytest.fixture

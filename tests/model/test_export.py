@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from nightbridge.db.run_folder import RunFolder
-from nightbridge.search_space.declaration import FAMILIES
+from nightbridge.search_space.family_file import built_in_families
 from tests.model.conftest import recall
 from tests.tools import nightbridge, sql, trials_of
 
@@ -22,7 +22,7 @@ def validation_of(model, store):
 
 def test_every_family_scores_outside_the_run_what_it_scored_inside(run, store, tmp_path):
     trials = trials_of(run)
-    assert {trial["config"]["family"] for trial in trials} == set(FAMILIES)
+    assert {trial["config"]["family"] for trial in trials} == set(built_in_families())
     for trial in trials:
         nightbridge(
             "export", run, "-o", tmp_path / "model", "--trial", trial["trial"], "--replace", "--include-features"
@@ -65,7 +65,7 @@ def test_a_lost_checkpoint_is_trained_again_without_reading_the_test_split(copy,
     moved = shutil.copytree(store, tmp_path / "moved")
     for path in moved.glob("vjepa2*.npy"):
         np.load(path, mmap_mode="r+")[4::5] = np.nan
-    nightbridge("export", copy, "-o", tmp_path / "model", "--trial", 4, "--features", moved)
+    nightbridge("export", copy, "-o", tmp_path / "model", "--trial", 0, "--features", moved)
     assert "trained again" in (tmp_path / "model" / "README.md").read_text()
     stated = json.loads((tmp_path / "model" / "model.json").read_text())["origin"]["validation"]
     found = validation_of(tmp_path / "model", store)

@@ -37,5 +37,10 @@ def test_a_model_of_real_clips_stands_without_its_run(data, tmp_path):
     (tmp_path / "videos").mkdir()
     for id in wanted.values():
         shutil.copy(files[id], tmp_path / "videos")
-    nightbridge("extract", tmp_path / "videos", "-o", tmp_path / "new", "--layers", 20, "--device", "cpu")
+    nightbridge("extract", tmp_path / "videos", "-o", tmp_path / "new", "--layers", 20, "--device", "cpu", "--crops", 0)
     assert {text: loaded.query(tmp_path / "new", text)[0].video for text in wanted} == wanted
+
+    extracted = loaded.embed(tmp_path / "new")
+    from_file = loaded.embed(files[extracted.ids[0]])
+    assert from_file.ids[0] == extracted.ids[0]
+    assert from_file.vectors[0] == pytest.approx(extracted.vectors[0], abs=0.01)

@@ -93,7 +93,7 @@ def link_out(model):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (lambda m: edit(m / "model.json", lambda d: d.update(format=2, config=None)), "newer nightbridge"),
+        (lambda m: edit(m / "model.json", lambda d: d.update(format=3, config=None)), "newer nightbridge"),
         (lambda m: edit(m / "model.json", lambda d: d.pop("shape")), "damaged at shape"),
         (lambda m: edit(m / "model.json", lambda d: d["config"].update(variant="../x")), "variant must be"),
         (lambda m: edit(m / "model.json", lambda d: d["config"].update(family="mlp")), "could not be applied"),
@@ -127,6 +127,7 @@ def test_moments_outside_the_run_are_those_that_it_scored(store, tmp_path):
     np.save(folder / "vjepa2_a.npy", tokens)
     np.save(folder / "clip_captions.npy", text)
     keys = {"thresholds": {"moment_r1": 0.2}, "moments": {"chunk_seconds": 2}, "space": {"variant": "vjepa2_a"}}
+    keys["space"]["bank"] = "none"  # an export's stand-ins would score a little differently
     run, model = search(tmp_path, folder, task="moments", **keys), tmp_path / "model"
     nightbridge("export", run, "-o", model)
     nightbridge("embed", model, folder, "-o", tmp_path / "spans.npz", "--moments")
@@ -142,7 +143,7 @@ def test_moments_outside_the_run_are_those_that_it_scored(store, tmp_path):
     hit = nightbridge("query", model, folder, "a dog", "--moments", "--format", "json").json()[0]
     assert [hit[key] for key in ("video", "start", "end")] == [saved[key][best] for key in ("ids", "start", "end")]
     lines = nightbridge("query", model, folder, "a dog", "--moments", "--video", "v00003").stdout.splitlines()
-    assert lines[0].split() == ["video", "score", "start", "end"] and {line[:6] for line in lines[1:]} == {"v00003"}
+    assert lines[0].split()[:4] == ["video", "score", "start", "end"] and {line[:6] for line in lines[1:]} == {"v00003"}
 
 
 def text_vector(model, store, text):

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from nightbridge.evaluation.ledger import Ledger, marks_of
+from nightbridge.evaluation.ledger import Ledger
+from nightbridge.evaluation.marks import marks_of
 from nightbridge.features.store import TEXT, open_store
 from tests.tools import make_store, nightbridge
 from tests.verdict.conftest import search, verdict
