@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 
 from nightbridge.evaluation.intervals import Tally
-from nightbridge.evaluation.metrics import FRAME_DIRECTIONS, direction_of
+from nightbridge.evaluation.metrics import FRAME_DIRECTIONS, depends_on_pool, direction_of
 from nightbridge.evaluation.protocol import EvaluationProtocol
 from nightbridge.evaluation.retention import Retention
 from nightbridge.evaluation.tasks.moments import MomentTask
@@ -60,9 +60,17 @@ class Evaluator:
     def _retention(self) -> Retention:
         return Retention(self.features, self._protocol.variants, self._protocol.labels, self._train, self._held)
 
-    def tally(self, translator: Translator) -> Tally:
-        """The objective, by video."""
-        return self.gallery.tally(*translator.embed(self.gallery.spans), self.objective)
+    def tally(self, translator: Translator, largest_pool: int | None = None) -> Tally:
+        """The objective, by video. A gallery with more videos than `largest_pool` is scored in pools of that size."""
+        name = self.objective
+        if (
+            largest_pool
+            and len(self._held) > largest_pool
+            and self._protocol.task == "videos"
+            and depends_on_pool(name)
+        ):
+            name += f"_pool{largest_pool}"
+        return self.gallery.tally(*translator.embed(self.gallery.spans), name)
 
     def score(self, translator: Translator) -> float:
         return self.tally(translator).value

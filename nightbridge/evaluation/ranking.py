@@ -1,5 +1,7 @@
 """Where each query's true candidates stand among all, computed in float32 and in bounded memory."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import torch
 from scipy.sparse import csr_array
@@ -7,24 +9,34 @@ from torch import Tensor
 
 from nightbridge.blocks import blocks
 from nightbridge.evaluation.rank_counts import RankCounts
+from nightbridge.translators.algebra import product
 
 
-def rank_counts(queries: Tensor, candidates: Tensor, bias: Tensor, truth: csr_array) -> RankCounts:
+def score_blocks(
+    queries: Tensor, candidates: Tensor, bias: Tensor, products: Tensor | None = None
+) -> Iterator[tuple[slice, Tensor]]:
+    """Runs of queries, each with its scores. `products` is queries @ candidates.T, where that is already known."""
+    for block in blocks(len(queries), len(candidates)):
+        yield block, product(queries[block], candidates.T).add_(bias) if products is None else products[block] + bias
+
+
+def rank_counts(
+    queries: Tensor, candidates: Tensor, bias: Tensor, truth: csr_array, products: Tensor | None = None
+) -> RankCounts:
     """`truth` is queries x candidates, with an entry for each right answer and at least one in each row."""
     parts, device = [], queries.device
-    rows = torch.tensor(np.repeat(np.arange(len(queries)), np.diff(truth.indptr)), device=device)
-    columns = torch.tensor(truth.indices, dtype=torch.long, device=device)
-    for block in blocks(len(queries), len(candidates)):
-        scores = torch.addmm(bias, queries[block], candidates.T)
-        require_finite(scores)
+    rows = torch.from_numpy(np.repeat(np.arange(len(queries)), np.diff(truth.indptr))).to(device)
+    columns = torch.from_numpy(truth.indices).to(device, torch.long)
+    for block, scores in score_blocks(queries, candidates, bias, products):
         pairs = slice(truth.indptr[block.start], truth.indptr[block.stop])
         query = rows[pairs] - block.start
         right = scores[query, columns[pairs]]
         best = scores.new_full((len(scores),), -torch.inf).scatter_reduce_(0, query, right, "amax")
+        require_finite(best)
         true = torch.zeros_like(best).index_add_(0, query, (right == best[query]).float())
-        signs = scores.sub_(best[:, None]).sign_()  # summing floats is several times faster than counting booleans
-        net, untied = signs.sum(1), signs.abs_().sum(1)
-        parts.append(torch.stack([(untied + net) / 2, len(candidates) - untied, true]))
+        # Summing floats is several times faster than counting booleans.
+        tied = torch.eq(scores, best[:, None], out=torch.empty_like(scores)).sum(1)
+        parts.append(torch.stack([scores.gt_(best[:, None]).sum(1), tied, true]))
     return RankCounts(*torch.cat(parts, 1).cpu().numpy().astype(np.int64))
 
 

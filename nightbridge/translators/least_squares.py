@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from nightbridge.translators.algebra import product, solved
 from nightbridge.translators.interface import Moments, Train
 
 State = dict[str, Tensor]
@@ -15,7 +16,7 @@ def linear_moments(train: Train, config: Mapping[str, Any]) -> Moments:
     """The videos' means, their time steps by `steadiness` and the extra examples, with the penalty on the diagonal."""
     count = len(train.means)
     scatter = train.scatter.clone()
-    cross = centred(train.means).T @ centred(train.targets)
+    cross = product(centred(train.means).T, centred(train.targets))
     variance = scatter.trace() / count
     if steadiness := config.get("steadiness"):
         scatter.add_(train.step_moments.scatter, alpha=steadiness * count)
@@ -34,7 +35,7 @@ def penalise(scatter: Tensor, penalty: float, variance: Tensor) -> None:
 
 def solve(moments: Moments) -> Tensor:
     """inputs x outputs"""
-    return torch.cholesky_solve(moments.cross, torch.linalg.cholesky(moments.scatter))
+    return solved(moments.scatter, moments.cross)
 
 
 def with_intercept(weight: Tensor, inputs: Tensor, targets: Tensor) -> State:
@@ -42,7 +43,7 @@ def with_intercept(weight: Tensor, inputs: Tensor, targets: Tensor) -> State:
 
 
 def affine(state: State, inputs: Tensor) -> Tensor:
-    return torch.addmm(state["offset"], inputs, state["weight"])
+    return product(inputs, state["weight"], state["offset"])
 
 
 def centred(rows: Tensor) -> Tensor:
@@ -56,8 +57,10 @@ def deviations(tokens: Tensor) -> Tensor:
 
 def gaussian(inputs: Tensor, landmarks: Tensor, sharpness: Tensor) -> Tensor:
     """rows x width and landmarks x width -> rows x landmarks"""
-    squares = inputs.square().sum(1, keepdim=True) + landmarks.square().sum(1)
-    return squares.addmm_(inputs, landmarks.T, alpha=-2).clamp_min_(0).mul_(-sharpness).exp_()
+    closeness = product(inputs, (2 * landmarks).T, -landmarks.square().sum(1)).sub_(
+        inputs.square().sum(1, keepdim=True)
+    )
+    return closeness.clamp_max_(0).mul_(sharpness).exp_()  # it was minus the squared distance
 
 
 def eigen(matrix: Tensor) -> tuple[Tensor, Tensor]:

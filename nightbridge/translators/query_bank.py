@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from nightbridge.blocks import blocks
+from nightbridge.translators.algebra import product
 
 _BALANCING_ROUNDS = 3
 
@@ -12,7 +13,7 @@ def bias_of(vectors: Tensor, bank: Tensor, offsets: Tensor, beta: float) -> Tens
     """videos x width -> videos. `bank` is captions x width, and `offsets` holds each one's logarithmic weight."""
     bias = vectors.new_zeros(len(vectors))
     for block in blocks(len(vectors), len(bank)):
-        bias[block] = -torch.addmm(offsets, vectors[block], bank.T, alpha=beta).logsumexp(1) / beta
+        bias[block] = -product(beta * vectors[block], bank.T, offsets).logsumexp(1) / beta
     return bias
 
 
@@ -21,7 +22,7 @@ def balanced_offsets(bank: Tensor, vectors: Tensor, is_own: Tensor, beta: float)
 
     `is_own` is captions x videos, and leaves out each caption's own video.
     """
-    logits = (bank @ (beta * vectors).T).masked_fill_(is_own, -torch.inf)
+    logits = product(bank, (beta * vectors).T).masked_fill_(is_own, -torch.inf)
     peaks = logits.amax(1)
     odds = logits.sub_(peaks[:, None]).clamp_(min=-60).exp_()
     weights = torch.ones_like(peaks)

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from nightbridge.translators.algebra import product
 from nightbridge.translators.least_squares import eigen
 
 
@@ -17,4 +18,4 @@ class Whitening:
         """(scatter + floor x its mean eigenvalue) ^ -power, which is symmetric."""
         if power == 0:
             return torch.eye(len(self._values), device=self._values.device)
-        return (self._vectors * (self._values + floor) ** -power) @ self._vectors.T
+        return product(self._vectors * (self._values + floor) ** -power, self._vectors.T)

@@ -1,6 +1,6 @@
 """What one branch of a translator sees of a video or a span."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import torch
@@ -31,6 +31,16 @@ class BatchLoader:
     def raw_means(self, spans: Spans) -> Tensor:
         """spans x width, not standardised."""
         return self._pooled[spans.video] if spans.bounds is None else span_means(self.features, self.variant, spans)
+
+    def standardise_like(self, spans: Spans, key: Hashable) -> None:
+        """Take each feature's mean and deviation from these training examples, which `key` names."""
+
+        def compute() -> tuple[Tensor, Tensor]:
+            means = self.raw_means(spans)
+            deviation = means.std(0)
+            return means.mean(0), torch.where(deviation > 1e-6 * deviation.max(), deviation, 1)
+
+        self.mean, self.scale = self.features.cached(("standard", key, self.variant, self.sampling), compute)
 
     def standardised(self, x: Tensor) -> Tensor:
         if self.mean is None or self.scale is None:

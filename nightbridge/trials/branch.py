@@ -10,6 +10,7 @@ from torch import Tensor
 from nightbridge.blocks import blocks
 from nightbridge.features.store import FRAMES
 from nightbridge.search_space.family import Family
+from nightbridge.translators.algebra import product
 from nightbridge.translators.second_stage import fit_residual, refined
 from nightbridge.trials.batch_loader import BatchLoader, span_means
 from nightbridge.trials.feature_cache import FeatureCache, Spans
@@ -37,9 +38,7 @@ class Branch:
         """Everything that takes no epochs."""
         config, loader = self._config, self.loader
         if config["standardise"]:
-            means = loader.raw_means(training_set.spans)
-            deviation = means.std(0)
-            loader.mean, loader.scale = means.mean(0), torch.where(deviation > 1e-6 * deviation.max(), deviation, 1)
+            loader.standardise_like(training_set.spans, training_set.key)
         train = self.training_data(training_set)
         if config["whiten"] + config["whiten_query"]:
             self._query_side = train.query_whitening.clone()
@@ -100,7 +99,7 @@ class ClipBranch:
 
 
 def _times(rows: Tensor, matrix: Tensor | None) -> Tensor:
-    return rows if matrix is None else rows @ matrix
+    return rows if matrix is None else product(rows, matrix)
 
 
 def _present(tensors: Mapping[str, Tensor | None]) -> Tensors:

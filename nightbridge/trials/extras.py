@@ -18,6 +18,7 @@ from nightbridge.features.extra_store import ExtraStore
 from nightbridge.features.samplers import spaced
 from nightbridge.features.store import FRAMES, TEXT, Store
 from nightbridge.search_space.shape import arrays_of
+from nightbridge.translators.algebra import product, scatter_of, solved
 from nightbridge.translators.least_squares import centred, deviations
 from nightbridge.trials.feature_cache import FeatureCache
 
@@ -72,8 +73,8 @@ class ExtraGroup:
                 x, y = self.features.tokens(variant, block).mean(1) - x0, self.teachers(block) - y0
                 x_sum += x.sum(0)
                 y_sum += y.sum(0)
-                xx.addmm_(x.T, x)
-                xy.addmm_(x.T, y)
+                xx += scatter_of(x)
+                xy += product(x.T, y)
             return Sums(count, x_sum, y_sum, xx, xy)
 
         return self.features.cached(("sums", variant, key), compute)
@@ -133,11 +134,11 @@ def teacher(frame_mean: Tensor | None, caption_mean: Tensor | None) -> Tensor:
 def fit_map(teachers: Tensor, targets: Tensor, penalty: float) -> Tensor:
     """width x width, from centred teachers to targets: the best multiple of the identity, and a ridge on the rest."""
     teachers, targets = centred(teachers), centred(targets)
-    scatter, identity = teachers.T @ teachers, torch.eye(teachers.shape[1], device=teachers.device)
+    scatter, identity = scatter_of(teachers), torch.eye(teachers.shape[1], device=teachers.device)
     total = scatter.trace().clamp_min(1e-12)
     multiple = (teachers * targets).sum() / total
     scatter.diagonal().add_((penalty / len(teachers) + 1e-6) * total)
-    rest = torch.cholesky_solve(teachers.T @ (targets - multiple * teachers), torch.linalg.cholesky(scatter))
+    rest = solved(scatter, product(teachers.T, targets - multiple * teachers))
     return multiple * identity + rest
 
 
@@ -153,8 +154,8 @@ def step_sums(features: FeatureCache, variant: str, videos: Tensor, outputs: int
     )
     for block in blocks(len(videos), steps * width):
         tokens = deviations(features.tokens(variant, videos[block]))
-        scatter.addmm_(tokens.T, tokens)
+        scatter += scatter_of(tokens)
         if FRAMES in features.store.arrays:
             frames = features.tokens(FRAMES, videos[block])
-            cross.addmm_(tokens.T, deviations(frames[:, spaced(frames.shape[1], steps)]))
+            cross += product(tokens.T, deviations(frames[:, spaced(frames.shape[1], steps)]))
     return scatter / (len(videos) * steps), cross / (len(videos) * steps)

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from nightbridge.search_space.cost import starts_from_ridge
 from nightbridge.search_space.family import Family
 from nightbridge.text import one_line
+from nightbridge.translators.algebra import product
 from nightbridge.translators.families import ridge
 from nightbridge.translators.interface import Batch
 from nightbridge.translators.least_squares import affine
@@ -87,7 +88,7 @@ class FittedHead:
         with blamed_on(self._family):
             outputs = self._module.translate(dict(self._state), batch.tokens, dict(self._plan.config))
         outputs = _checked(outputs, (len(batch.tokens), self._plan.outputs), self._family, "translate").float()
-        return outputs if self._whitening is None else outputs @ self._whitening
+        return outputs if self._whitening is None else product(outputs, self._whitening)
 
     def tensors(self, part: Part) -> Tensors:
         whitening = {} if self._whitening is None else {"whitening": self._whitening}
@@ -139,7 +140,7 @@ class NetworkHead:
     def fit(self, train: TrainingData) -> None:
         if not starts_from_ridge(self._family, self._plan.config):
             return
-        start = {name: value @ train.whitening for name, value in ridge.fit(train, self._plan.config).items()}
+        start = {name: product(value, train.whitening) for name, value in ridge.fit(train, self._plan.config).items()}
         size = affine(start, train.means).square().mean().sqrt().clamp_min(1e-12) / OUTPUT_SIZE
         self._model.start = {name: value / size for name, value in start.items()}
         for parameter in self._model.projection.parameters():

@@ -11,6 +11,7 @@ from torch import Tensor
 from nightbridge.features.precision import Precision
 from nightbridge.search_space.cost import steps_per_epoch
 from nightbridge.search_space.declaration import OWN_LOSS
+from nightbridge.translators.algebra import product
 from nightbridge.translators.interface import Batch, Extra, Span
 from nightbridge.translators.losses import Pairs, is_contrastive, loss_of
 from nightbridge.translators.optimiser import Optimiser
@@ -65,7 +66,7 @@ class Trainer:
             self._graph.close()
 
     def _whitened(self, targets: Tensor) -> Tensor:
-        return F.normalize(targets @ self._train.query_whitening, dim=1)
+        return F.normalize(product(targets, self._train.query_whitening), dim=1)
 
     def _plan(self) -> dict[str, Tensor]:
         """Each entry is steps x batch: examples, a caption of each, hard negatives, and extra examples."""

@@ -10,6 +10,7 @@ from torch import Tensor
 from nightbridge.blocks import blocks
 from nightbridge.features.samplers import spaced
 from nightbridge.features.store import FRAMES
+from nightbridge.translators.algebra import product, scatter_of
 from nightbridge.translators.interface import Batch, Extra, Moments
 from nightbridge.translators.least_squares import centred
 from nightbridge.trials.batch_loader import BatchLoader, zoomed
@@ -45,11 +46,15 @@ class TrainingData:
 
     @cached_property
     def targets(self) -> Tensor:
-        targets = self._set.targets(self._config) - self.target_centre
+        targets = self._raw_targets - self.target_centre
         if self._config.get("scale_targets"):
             lengths = targets.norm(dim=1, keepdim=True).clamp_min(1e-12)
             targets *= lengths.mean() / lengths
         return targets
+
+    @cached_property
+    def _raw_targets(self) -> Tensor:
+        return self._set.targets(self._config)
 
     @cached_property
     def frames(self) -> Tensor | None:
@@ -81,12 +86,8 @@ class TrainingData:
 
     @cached_property
     def scatter(self) -> Tensor:
-        def compute() -> Tensor:
-            inputs = centred(self.means)
-            return inputs.T @ inputs
-
         key = ("scatter", self._set.key, self._variant, self._loader.sampling, self._config["standardise"])
-        return self._features.cached(key, compute).clone()
+        return self._features.cached(key, lambda: scatter_of(centred(self.means))).clone()
 
     @cached_property
     def step_moments(self) -> Moments:
@@ -115,7 +116,7 @@ class TrainingData:
         for rows in self._extras:
             own_scatter, with_teachers = rows.moments(self._variant)
             scatter.add_(own_scatter, alpha=self._weight(rows))
-            cross.addmm_(with_teachers, self._map(rows.group), alpha=self._weight(rows))
+            cross.add_(product(with_teachers, self._map(rows.group)), alpha=self._weight(rows))
         return self._standardised(scatter, cross)
 
     @cached_property
@@ -136,7 +137,7 @@ class TrainingData:
             own = self._loader.standardised(own)
             tokens.append(own.add_(self.means.mean(0) - own.mean((0, 1))))
             teachers = centred(torch.cat([group.teachers(part) for part in parts]))
-            targets.append(torch.addmm(self.targets.mean(0), teachers, self._map(group)))
+            targets.append(product(teachers, self._map(group), self.targets.mean(0)))
             if with_frames:
                 frames += [_with_steps(group.features.tokens(FRAMES, part), steps) for part in parts]
         weight = self._weight(kind[0]) / share
@@ -172,7 +173,7 @@ class TrainingData:
 
     @cached_property
     def target_centre(self) -> Tensor:
-        return self._set.targets(self._config).mean(0) * self._config["centre"]
+        return self._raw_targets.mean(0) * self._config["centre"]
 
     @property
     def caption_counts(self) -> Tensor:

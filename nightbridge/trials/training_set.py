@@ -13,6 +13,7 @@ from torch import Tensor
 from nightbridge.blocks import blocks
 from nightbridge.features.store import FRAMES, TEXT
 from nightbridge.search_space.cost import MAX_BANK
+from nightbridge.translators.algebra import scatter_of
 from nightbridge.translators.whitening import Whitening
 from nightbridge.trials.batch_loader import span_means
 from nightbridge.trials.extras import ExtraRows
@@ -81,7 +82,7 @@ class TrainingSet:
         for around in (self.caption_mean, self.caption_mean.mean(0).expand(len(self), -1)):
             for block in blocks(len(chosen), self.width):
                 rest = self.text(chosen[block]) - around[self.owner[chosen[block]]]
-                scatter.addmm_(rest.T, rest)
+                scatter += scatter_of(rest)
             if scatter.trace() > 1e-6 * len(chosen):  # with one caption each, only the scatter of all is left
                 break
         return Whitening(scatter)

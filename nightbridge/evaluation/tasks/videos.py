@@ -1,29 +1,29 @@
 """Finding whole videos by text, and text by video."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-import torch
 import torch.nn.functional as F
 from scipy.sparse import csr_array
 from torch import Tensor
 
-from nightbridge.blocks import blocks
 from nightbridge.evaluation.intervals import Tally
 from nightbridge.evaluation.metrics import CUTOFFS, SMALL_POOL, direction_of, pool_size
 from nightbridge.evaluation.protocol import EvaluationProtocol
 from nightbridge.evaluation.rank_counts import RankCounts
-from nightbridge.evaluation.ranking import one_hot, rank_counts
+from nightbridge.evaluation.ranking import one_hot, rank_counts, score_blocks
 from nightbridge.evaluation.tasks.task import Embedded, Gallery, captions_of, extremes
+from nightbridge.translators.algebra import product
 from nightbridge.trials.feature_cache import FeatureCache
 from nightbridge.trials.training_set import TrainingSet, mixed
 
 MIX_TEXT_SHARE = 0.7
 HUB_SHARE = 0.05
 CURVE_POOLS = (25, 50, 250, 500)  # further sizes at which t2v is measured, for Recall against pool size
+MAX_KEPT_PRODUCTS = 1 << 25  # captions x videos: up to here all measures share one matrix
 
 
 class VideoTask:
@@ -38,61 +38,74 @@ class VideoTask:
         return TrainingSet(self._features, key, self._features.whole(videos), captions, owner)
 
     def gallery(self, videos: np.ndarray) -> "VideoGallery":
-        return VideoGallery(videos, self.training_set(videos), self._protocol)
+        order = np.random.default_rng(0).permutation(len(videos))
+        return VideoGallery(videos, order, self.training_set(videos[order]), self._protocol)
 
     def references(self, training_set: TrainingSet, gallery: Gallery, clip: dict[str, Embedded]) -> dict[str, Embedded]:
         return {}
 
 
 class _Pool(NamedTuple):
-    """Videos that compete with each other, in one direction."""
+    """Some queries and the candidates that compete for them, as runs of rows."""
 
-    videos: Tensor | slice  # rows of the gallery
-    others: Tensor | slice  # the rows of the other side: captions, or one vector for each video
+    queries: slice
+    candidates: slice
     truth: csr_array  # queries x candidates
-    owner: np.ndarray  # each query's video
 
 
 class VideoGallery:
-    """Held-out videos and their captions."""
+    """Held-out videos and their captions. They are held in a random `order`, so a smaller pool is a run of rows."""
 
-    def __init__(self, videos: np.ndarray, described: TrainingSet, protocol: EvaluationProtocol) -> None:
-        self.videos, self.spans, self._described, self._protocol = videos, described.spans, described, protocol
+    def __init__(
+        self, videos: np.ndarray, order: np.ndarray, described: TrainingSet, protocol: EvaluationProtocol
+    ) -> None:
+        """`described` holds `videos[order]`."""
+        self.videos, self.spans = videos, described.features.whole(videos)
+        self._order, self._described, self._protocol = order, described, protocol
         self._text, self._owner = described.text(slice(None)), described.owner.cpu().numpy()
+        self._first_caption = np.searchsorted(self._owner, np.arange(len(videos) + 1))
         self._pools: dict[tuple[str, int | None], list[_Pool]] = {}
         self._sides: dict[str, Tensor] = {"t2v": self._text, "v2t": self._text}
 
     def tally(self, vectors: Tensor, bias: Tensor, name: str) -> Tally:
-        return self._direction(vectors, bias, direction_of(name), pool_size(name))[0][name]
+        direction, size = direction_of(name), pool_size(name)
+        counts = self._rank_counts(vectors[self._order], bias[self._order], direction, size)
+        return self._recalls(counts, direction, size)[name]
 
     def measure(self, vectors: Tensor, bias: Tensor) -> tuple[dict[str, Tally], dict[str, float]]:
+        vectors, bias = vectors[self._order], bias[self._order]
+        products = product(self._text, vectors.T) if len(self._text) * len(vectors) <= MAX_KEPT_PRODUCTS else None
         tallies: dict[str, Tally] = {}
         plain: dict[str, Any] = {}
         for direction, size in self._measured():
-            found, ranks = self._direction(vectors, bias, direction, size)
-            tallies |= found
+            counts = self._rank_counts(vectors, bias, direction, size, products)
+            tallies |= self._recalls(counts, direction, size)
             if size is None:
+                ranks = counts.rank()
                 plain |= {f"{direction}_median_rank": np.median(ranks), f"{direction}_mean_rank": ranks.mean()}
-        means, unit = self._other_side("v2mean"), F.normalize(vectors, dim=1)
-        tallies["cosine"] = Tally((unit * means).sum(1).cpu().double().numpy(), np.ones(len(unit)))
-        wins = np.sort(np.bincount(self._tops(vectors, bias), minlength=len(unit)))
+        means = self._other_side("v2mean")
+        cosines = (F.normalize(vectors, dim=1) * means).sum(1).cpu().double().numpy()
+        tallies["cosine"] = Tally.of(cosines, self._order, len(vectors))
+        wins = np.sort(np.bincount(self._tops(vectors, bias, products), minlength=len(vectors)))
         plain["cosine_constant"] = means.mean(0).norm().item()
         plain["hubness"] = wins[-max(1, round(HUB_SHARE * len(wins))) :].sum() / wins.sum()
         return tallies, {name: float(value) for name, value in plain.items()}
 
     def shown_queries(self, vectors: Tensor, bias: Tensor) -> list[dict[str, Any]]:
-        ranks, tops = self._direction(vectors, bias, "t2v", None)[1], self._tops(vectors, bias)
-        ids = self._described.features.store.videos["video_id"].iloc[self.videos].tolist()
-        first_caption = np.searchsorted(self._owner, np.arange(len(ids)))
+        vectors, bias = vectors[self._order], bias[self._order]
+        ranks = self._rank_counts(vectors, bias, "t2v", None).rank()
+        shown = extremes(ranks, self._owner)
+        tops = product(self._text[shown], vectors.T, bias).argmax(1).tolist()
+        ids = self._described.features.store.videos["video_id"].iloc[self.videos[self._order]].tolist()
         return [
             {
                 "caption": self._captions.iloc[query][:500],
                 "video": ids[self._owner[query]],
                 "rank": float(ranks[query]),
-                "top": ids[tops[query]],
-                "top_caption": self._captions.iloc[first_caption[tops[query]]][:500],
+                "top": ids[top],
+                "top_caption": self._captions.iloc[self._first_caption[top]][:500],
             }
-            for query in extremes(ranks, self._owner)
+            for query, top in zip(shown, tops, strict=True)
         ]
 
     def _measured(self) -> list[tuple[str, int | None]]:
@@ -103,56 +116,55 @@ class VideoGallery:
         wanted += [(direction_of(n), pool_size(n)) for n in (protocol.objective, *protocol.thresholds) if pool_size(n)]
         return [(direction, size) for direction, size in dict.fromkeys(wanted) if (size or 0) <= len(self.videos)]
 
-    def _direction(
-        self, vectors: Tensor, bias: Tensor, direction: str, size: int | None
-    ) -> tuple[dict[str, Tally], np.ndarray]:
-        """Its Recalls, and each query's rank. A query counts in the first pool that holds it."""
-        counted = np.zeros(len(self.videos), bool)
-        counts, owners = [], []
-        for found, owner in self._rank_counts(vectors, bias, direction, size):
-            is_new = ~counted[owner]
-            counted[owner] = True
-            counts.append(np.stack([found.better, found.tied, found.true])[:, is_new])
-            owners.append(owner[is_new])
-        every, owner = RankCounts(*np.concatenate(counts, 1)), np.concatenate(owners)
-        recalls = {f"r{k}": every.recall(k) for k in CUTOFFS}
+    def _recalls(self, counts: RankCounts, direction: str, size: int | None) -> dict[str, Tally]:
+        recalls = {f"r{k}": counts.recall(k) for k in CUTOFFS}
         recalls["mean"] = np.mean(list(recalls.values()), 0)
+        owner = self._order[self._owner] if direction == "t2v" else self._order
         suffix = f"_pool{size}" if size else ""
-        tallies = {f"{direction}_{n}{suffix}": Tally.of(credit, owner, len(counted)) for n, credit in recalls.items()}
-        return tallies, every.rank()
+        return {f"{direction}_{n}{suffix}": Tally.of(hits, owner, len(self.videos)) for n, hits in recalls.items()}
 
     def _rank_counts(
-        self, vectors: Tensor, bias: Tensor, direction: str, size: int | None
-    ) -> Iterator[tuple[RankCounts, np.ndarray]]:
+        self, vectors: Tensor, bias: Tensor, direction: str, size: int | None, products: Tensor | None = None
+    ) -> RankCounts:
+        """Of every query. `products` is captions x videos, if that is at hand."""
+        if direction == "t2v":
+            queries, candidates = self._text, vectors
+        else:  # a video's bias is the same for all that it ranks
+            queries, candidates = vectors, self._other_side(direction)
+            bias = bias.new_zeros(len(candidates))
+            products = products.T if products is not None and direction == "v2t" else None
+        parts = []
+        for rows, columns, truth in self._pools_of(direction, size):
+            known = None if products is None else products[rows, columns]
+            found = rank_counts(queries[rows], candidates[columns], bias[columns], truth, known)
+            parts.append((found.better, found.tied, found.true))
+        return RankCounts(*np.concatenate(parts, 1))
+
+    def _pools_of(self, direction: str, size: int | None) -> list[_Pool]:
+        """Fixed pools that hold each query once. The last one's candidates are filled up from the one before."""
         if (direction, size) not in self._pools:
-            self._pools[direction, size] = [self._pool(direction, members) for members in self._members(size)]
-        for pool in self._pools[direction, size]:
-            videos, others = vectors[pool.videos], self._other_side(direction)[pool.others]
-            if direction == "t2v":
-                yield rank_counts(others, videos, bias[pool.videos], pool.truth), pool.owner
-            else:  # a video's bias is the same for all that it ranks
-                yield rank_counts(videos, others, bias.new_zeros(1), pool.truth), pool.owner
+            videos, truth, pools = len(self.videos), self._truth(direction), []
+            for start in range(0, videos, size or videos):
+                end = min(start + (size or videos), videos)
+                queries = self._rows(start, end, of_captions=direction == "t2v")
+                candidates = self._rows(max(0, end - (size or videos)), end, of_captions=direction == "v2t")
+                pools.append(_Pool(queries, candidates, truth[queries, candidates]))
+            self._pools[direction, size] = pools
+        return self._pools[direction, size]
 
-    def _members(self, size: int | None) -> list[np.ndarray]:
-        """Fixed pools that cover every video. The last is filled up from the one before."""
-        order = np.random.default_rng(0).permutation(len(self.videos))
-        size = min(size or len(order), len(order))
-        return [np.sort(order[min(start, len(order) - size) :][:size]) for start in range(0, len(order), size)]
+    def _rows(self, start: int, end: int, *, of_captions: bool) -> slice:
+        """A run of videos, or of their captions."""
+        return slice(*self._first_caption[[start, end]].tolist()) if of_captions else slice(start, end)
 
-    def _pool(self, direction: str, members: np.ndarray) -> _Pool:
-        def index(rows: np.ndarray) -> Tensor | slice:
-            return slice(None) if len(members) == len(self.videos) else torch.tensor(rows, device=self._text.device)
-
+    def _truth(self, direction: str) -> csr_array:
+        """queries x candidates, with an entry for each right answer."""
         if direction not in ("t2v", "v2t"):
             is_by_words = direction == "v2mean" and self._protocol.same_words_hit
-            kinds = one_hot(self._caption_sets[members] if is_by_words else members)
-            return _Pool(index(members), index(members), csr_array(kinds @ kinds.T), members)
-        captions, places = captions_of(self._owner, members, len(self.videos))
-        words = one_hot(self._wordings[captions])
-        truth = words @ (words.T @ one_hot(places, len(members)))  # captions x videos
-        if direction == "t2v":
-            return _Pool(index(members), index(captions), csr_array(truth), members[places])
-        return _Pool(index(members), index(captions), csr_array(truth.T), members)
+            kinds = one_hot(self._caption_sets if is_by_words else np.arange(len(self.videos)))
+            return csr_array(kinds @ kinds.T)
+        words = one_hot(self._wordings)
+        truth = words @ (words.T @ one_hot(self._owner, len(self.videos)))  # captions x videos
+        return csr_array(truth if direction == "t2v" else truth.T)
 
     @cached_property
     def _captions(self) -> pd.Series:
@@ -181,7 +193,7 @@ class VideoGallery:
                 self._sides[direction] = F.normalize(means, dim=1)
         return self._sides[direction]
 
-    def _tops(self, vectors: Tensor, bias: Tensor) -> np.ndarray:
+    def _tops(self, vectors: Tensor, bias: Tensor, products: Tensor | None) -> np.ndarray:
         """Each caption's first video."""
-        scores = (torch.addmm(bias, self._text[run], vectors.T) for run in blocks(len(self._text), len(bias)))
-        return np.concatenate([part.cpu().numpy().argmax(1) for part in scores])
+        runs = score_blocks(self._text, vectors, bias, products)
+        return np.concatenate([scores.cpu().numpy().argmax(1) for _, scores in runs])

@@ -5,6 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
+from nightbridge.translators.algebra import cholesky, divided, product, scatter_of
 from nightbridge.translators.interface import Train
 from nightbridge.translators.least_squares import (
     State,
@@ -40,15 +41,16 @@ COST = {"fit": "examples * inputs * (inputs + outputs) + inputs * inputs * input
 
 def fit(train: Train, config: Mapping[str, Any]) -> State:
     moments = linear_moments(train, config)
-    weight, targets = solve(moments), centred(train.targets)
-    values, vectors = eigen(targets.T @ targets)
-    root = (values + config["whiten_floor"] * values.mean().clamp_min(1e-12)).sqrt()
-    explained = moments.cross.T @ weight
-    squares, directions = eigen((vectors / root).T @ explained @ (vectors / root))
+    weight, scatter = solve(moments), scatter_of(centred(train.targets))
+    scatter.diagonal().add_(config["whiten_floor"] * scatter.diagonal().mean().clamp_min(1e-12))
+    root = cholesky(scatter).T  # dividing by it whitens the targets
+    explained = product(moments.cross.T, weight)
+    squares, directions = eigen(divided(divided(explained, root, upper=True).T, root, upper=True))
     squares, directions = squares[-config["rank"] :], directions[:, -config["rank"] :]
     weights = (squares / squares.max().clamp_min(1e-12)).clamp_min(1e-3) ** ((config["power"] - 1) / 2)
-    reweighing = (vectors / root) @ (directions * weights) @ directions.T @ (vectors * root).T
-    return with_intercept(weight @ reweighing, train.means, train.targets)
+    into = divided(directions.T, root.T, upper=False).T  # outputs x rank
+    reweighing = product(into * weights, product(directions.T, root))
+    return with_intercept(product(weight, reweighing), train.means, train.targets)
 
 
 def translate(state: State, tokens: Tensor, config: Mapping[str, Any]) -> Tensor:
