@@ -118,19 +118,3 @@ class Cost:
         videos = shape.candidates + min(shape.examples, MAX_BALANCING_VIDEOS) * (config["bank"] == "balanced")
         comparisons = bank * videos + shape.queries * (shape.candidates if shape.task == "videos" else 32)
         return 2e-3 + (videos * products + comparisons * shape.clip_width) / _PRODUCTS_A_SECOND
-
-
-def _of(config: Mapping[str, Any], shape: DataShape) -> Cost:
-    return Cost(built_in_families()[config["family"]], config, shape)
-
-
-def work(config: Mapping[str, Any], shape: DataShape, epochs: int | None = None) -> float:
-    return _of(config, shape).work(epochs)
-
-
-def memory(config: Mapping[str, Any], shape: DataShape) -> float:
-    return _of(config, shape).memory()
-
-
-def scoring_interval(config: Mapping[str, Any], shape: DataShape) -> int:
-    return _of(config, shape).scoring_interval()

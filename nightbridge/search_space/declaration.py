@@ -56,6 +56,8 @@ SHARED = (
       when={"appearance": ("untrained",)}, off=0.0),
     P("clip_whiten", 0.0, "whitening power for CLIP's frames", span=(0, 0.25), limits=(0, 1),
       when={"appearance": ("untrained",)}, off=0.0),
+    P("clip_damp", 0.0, "power that damps the directions in which CLIP's frames vary most", span=(0, 0.4),
+      limits=(0, 1), when={"appearance": ("untrained",)}, off=0.0),
 )
 
 # After a family that fits itself.
@@ -99,13 +101,11 @@ OPTIONAL = (
     P("depth", 1, "hidden layers or blocks", span=(1, 3), limits=(1, 48)),
     P("dropout", 0.1, "on hidden layers", span=(0, 0.5), limits=(0, 0.95), off=0.0),
 )
+
+# One more default trial: ridge with the parts switched on that are off by default. Chosen by cross-validation on
+# MSR-VTT clips. Beside CLIP's frames, a translator adds most when it learns from the captions alone.
+RECIPE = {"steadiness": 1.5, "distil": 0.8, "scale_targets": True, "whiten": 0.2, "whiten_query": 0.2,
+          "whiten_floor": 0.8, "beta": 26.0, "refine": 10, "prior": 0.05}
+FUSED_RECIPE = {"target": "caption_mean", "distil": 0.2, "whiten": 0.25, "whiten_query": 0.25, "beta": 30.0,
+                "refine": 0, "map_gain": 1.0, "fusion": 0.5, "clip_centre": 0.7, "clip_whiten": 0.1, "clip_damp": 0.2}
 # fmt: on
-
-
-def __getattr__(name: str) -> tuple[object, ...]:
-    from importlib import import_module
-
-    if name not in ("PARAMETERS", "FAMILIES"):
-        raise AttributeError(name)
-    found = import_module("nightbridge.search_space.manual").built_in_parameters()
-    return tuple(found.values()) if name == "PARAMETERS" else tuple(found["family"].choices)

@@ -12,16 +12,13 @@ import numpy as np
 from nightbridge.errors import InputError
 from nightbridge.search_space.applicable import Parameters, parameters_of, parameters_on
 from nightbridge.search_space.cost import Cost
+from nightbridge.search_space.declaration import FUSED_RECIPE, RECIPE
 from nightbridge.search_space.family import Family
 from nightbridge.search_space.family_file import FIRST, built_in_families
 from nightbridge.search_space.manual import merged
 from nightbridge.search_space.parameter import Config, Parameter, spelled
 from nightbridge.search_space.shape import DataShape
 from nightbridge.text import one_line
-
-# A second start beside the plain default, with every part switched on that is off by default.
-_FULL_RECIPE = {"steadiness": 1.5, "distil": 0.7, "whiten": 0.2, "whiten_query": 0.2, "whiten_floor": 0.8, "beta": 26.0}
-_FULL_RECIPE |= {"scale_targets": True, "prior": 0.05}
 
 
 def key_of(config: Mapping[str, Any]) -> str:
@@ -148,7 +145,8 @@ class Space:
         configs = [self.resolve({**self._defaults_of(keys[0]), "variant": name}) for name in singles]
         configs += [self.resolve(self._defaults_of(key)) for key in keys[1:]]
         if keys[0][0] == FIRST:
-            configs.insert(len(singles), self.resolve(self._defaults_of(keys[0], _FULL_RECIPE)))
+            recipe = RECIPE | (FUSED_RECIPE if self.shape.fused else {})
+            configs.insert(len(singles), self.resolve(self._defaults_of(keys[0], recipe)))
         return list({self.key(config): config for config in configs}.values())
 
     def holds(self, config: Mapping[str, Any]) -> bool:

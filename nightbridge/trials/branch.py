@@ -80,22 +80,27 @@ class ClipBranch:
     def __init__(self, config: Mapping[str, Any], features: FeatureCache) -> None:
         self._config, self._features = config, features
         self._offset = torch.zeros(1, device=features.device)
+        self._damping: Tensor | None = None
         self._query_side: Tensor | None = None
 
     def fit(self, training_set: TrainingSet) -> None:
         self._offset = self._config.get("clip_centre", 0) * F.normalize(training_set.frame_mean, dim=1).mean(0)
+        if power := self._config.get("clip_damp"):
+            self._damping = training_set.frame_whitening.matrix(power, 1)
         if power := self._config.get("clip_whiten"):
             self._query_side = training_set.whitening(power, self._config["whiten_floor"])
 
     def vectors(self, spans: Spans) -> Tensor:
         frames = F.normalize(span_means(self._features, FRAMES, spans), dim=1)
-        return _times(F.normalize(_times(frames - self._offset, self._query_side), dim=1), self._query_side)
+        frames = _times(frames - self._offset, self._damping)
+        return _times(F.normalize(_times(frames, self._query_side), dim=1), self._query_side)
 
     def tensors(self) -> Tensors:
-        return _present({"offset": self._offset, "query_side": self._query_side})
+        return _present({"offset": self._offset, "damping": self._damping, "query_side": self._query_side})
 
     def restore(self, tensors: Tensors) -> None:
         self._offset, self._query_side = tensors["offset"], tensors.get("query_side")
+        self._damping = tensors.get("damping")
 
 
 def _times(rows: Tensor, matrix: Tensor | None) -> Tensor:

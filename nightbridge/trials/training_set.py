@@ -14,6 +14,7 @@ from nightbridge.blocks import blocks
 from nightbridge.features.store import FRAMES, TEXT
 from nightbridge.search_space.cost import MAX_BANK
 from nightbridge.translators.algebra import scatter_of
+from nightbridge.translators.least_squares import centred
 from nightbridge.translators.whitening import Whitening
 from nightbridge.trials.batch_loader import span_means
 from nightbridge.trials.extras import ExtraRows
@@ -86,6 +87,14 @@ class TrainingSet:
             if scatter.trace() > 1e-6 * len(chosen):  # with one caption each, only the scatter of all is left
                 break
         return Whitening(scatter)
+
+    @cached_property
+    def frame_whitening(self) -> Whitening:
+        """Of the scatter of CLIP's single frames."""
+        videos = self.spans.video.unique()
+        most = max(2, MAX_SCATTER_CAPTIONS // self.features.size(FRAMES)[0])
+        frames = centred(self.features.tokens(FRAMES, videos[spread(len(videos), most)]).flatten(0, 1))
+        return Whitening(frames.T @ frames)
 
     def whitening(self, power: float, floor: float) -> Tensor:
         if power == 0:

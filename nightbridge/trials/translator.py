@@ -11,7 +11,6 @@ from torch import Tensor
 from nightbridge.features.store import FRAMES
 from nightbridge.search_space.cost import MAX_BALANCING_VIDEOS
 from nightbridge.search_space.family import Family
-from nightbridge.search_space.shape import arrays_read  # noqa: F401
 from nightbridge.translators.query_bank import balanced_offsets, bias_of
 from nightbridge.translators.span_prior import look_up
 from nightbridge.trials.batch_loader import BatchLoader

@@ -28,7 +28,7 @@ USES = ["penalty", "steadiness", "distil", "gamma"]
 PARAMETERS = {
     "landmarks": {
         "choices": [1024, 2048],
-        "default": 1024,
+        "default": 2048,
         "limits": [8, 16384],
         "about": "time steps that the kernel compares with",
     },
@@ -49,7 +49,18 @@ PARAMETERS = {
         "about": "power that stretches what a linear fit reads",
     },
 }
-DEFAULTS = {"steadiness": 1, "distil": 0.8, "penalty": 0.1, "gamma": 0.3, "scale_targets": True}
+DEFAULTS = {
+    "steadiness": 1,
+    "distil": 0.8,
+    "penalty": 0.1,
+    "gamma": 0.15,
+    "scale_targets": True,
+    "whiten": 0.2,
+    "whiten_query": 0.2,
+    "whiten_floor": 0.8,
+    "beta": 26,
+    "refine": 10,
+}
 COST = {
     "fit": "(examples * steps + extras) * landmarks * inputs + landmarks * landmarks * landmarks"
     " + (examples + min(examples * steps, 8192) + extras) * landmarks * (landmarks + outputs)"
