@@ -42,7 +42,7 @@ def with_interval(name: str, found: Mapping[str, float | None] | None) -> str:
 
 
 def points(difference: float) -> str:
-    return f"{100 * difference:+.1f}"
+    return f"{100 * difference:+z.1f}"
 
 
 def points_between(found: Mapping[str, float]) -> str:
