@@ -50,13 +50,13 @@ def read_reply(text: str) -> Reply:
     if not text.lstrip().startswith("{"):
         text = text.rpartition("</think>")[2]
     drafts, notebook = _sections(text)
-    drafts = [draft for draft in drafts if _FAMILY.search(draft.source)] or drafts  # the others only illustrate
+    meant = [draft for draft in drafts if draft.name or _FAMILY.search(draft.source)]  # the others only illustrate
     found = _json_part(text)
     given = found.get("notebook") or notebook
     if isinstance(given, dict):
         given = "\n".join(f"{heading}: {words}" for heading, words in given.items())
     notebook = printable(given).strip()[:MAX_NOTEBOOK] if isinstance(given, str) else ""
-    return Reply(found.get("proposals", []), drafts, notebook or None)
+    return Reply(found.get("proposals", []), meant or drafts, notebook or None)
 
 
 def _json_part(text: str) -> dict[str, Any]:
