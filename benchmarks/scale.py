@@ -1,11 +1,13 @@
 """Generated stores of MSR-VTT's full size: python -m benchmarks.scale OUT
 
 `size` trains every family on 1,000 and on 10,000 videos, and reports time for each epoch and the peak of memory.
+`stills` does so beside 100,000 and 1,000,000 extra stills, which take 3.4 GB of disk.
 `order` runs the default search on captions that depend on the tokens nonlinearly, and on their order.
 The full store stays in OUT/videos-10000, where `benchmarks.throughput` can use it on a GPU.
 """
 
 import argparse
+import os
 import subprocess
 import time
 from contextlib import closing, suppress
@@ -14,15 +16,17 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import psutil
+import torch
 
 import nightbridge
 from nightbridge.db.record import read_run
-from nightbridge.search_space.declaration import CLOSED_FORMS
+from nightbridge.search_space.family_file import built_in_families
 from nightbridge.workers.local import LocalWorker
 from nightbridge.workers.messages import Fit, Load
 from tests.tools import COMMAND, write_study
 
 CAPTIONS, CLIP_WIDTH, FACTORS = 20, 512, 24
+FAMILIES = len(built_in_families())  # a search begins with the defaults of each
 
 
 def generate(folder: Path, videos: int, steps: int, width: int) -> Path:
@@ -54,15 +58,51 @@ def generate(folder: Path, videos: int, steps: int, width: int) -> Path:
     return folder
 
 
-def peak_memory(command: list[object]) -> float:
-    """Bytes of the command and its children together, with shared pages counted once."""
-    peak = 0
-    with psutil.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+def generate_stills(folder: Path, rows: int, width: int) -> Path:
+    """Noise, since only their number matters."""
+    if (folder / "videos.csv").exists():
+        return folder
+    folder.mkdir(parents=True, exist_ok=True)
+    rng = np.random.default_rng(1)
+    for name, columns in (("vjepa2_layer24", width), ("clip_frames", CLIP_WIDTH)):
+        array = np.lib.format.open_memmap(folder / f"{name}.npy", "w+", np.float16, (rows, 1, columns))
+        for part in np.array_split(array, 100):
+            part[:] = torch.from_numpy(rng.random(part.shape, np.float32) - 0.5).half().numpy()
+    pd.DataFrame({"video_id": [f"still{index}" for index in range(rows)]}).to_csv(folder / "videos.csv", index=False)
+    return folder
+
+
+def peak_memory(command: list[object]) -> tuple[float, float]:
+    """Bytes of the command and its children together: with mapped files, which count once, and without."""
+    with_files = without = 0
+    with psutil.Popen(list(map(str, command)), stdout=subprocess.DEVNULL) as process:
         while process.poll() is None:
             with suppress(psutil.Error):
-                peak = max(peak, sum(each.memory_full_info().pss for each in (process, *process.children())))
+                found = [each.memory_full_info() for each in (process, *process.children())]
+                with_files = max(with_files, sum(each.pss for each in found))
+                without = max(without, sum(each.rss - each.shared for each in found))
             time.sleep(0.25)
-    return peak
+    if process.returncode:
+        raise SystemExit(f"{command} failed")
+    return with_files, without
+
+
+def stills(out: Path) -> None:
+    store = generate(out / "videos-10000", 10_000, 32, 1024)
+    for rows in (100_000, 1_000_000):
+        extra, run = generate_stills(out / f"stills-{rows}", rows, 1024), out / f"run-stills-{rows}"
+        keys = {"extra": [str(extra)], "space": {"epochs": 1}, "confirmation": {"finalists": 0}}
+        study, before = write_study(run.with_suffix(".yaml"), store, **keys), os.times()
+        _, peak = peak_memory([*COMMAND, "run", study, "--dir", run, "--trials", FAMILIES, "--workers", 2])
+        now = os.times()
+        print(
+            f"{rows} stills: {now.elapsed - before.elapsed:.0f} s, {sum(now[2:4]) - sum(before[2:4]):.0f} CPU s, ",
+            end="",
+        )
+        print(f"peak with 2 workers {peak / 1e9:.2f} GB beside mapped files")
+        with read_run(run) as record:
+            for trial in record.trials():
+                print(f"  {trial.config['family']:12} {trial.status} in {trial.seconds:.1f} s")
 
 
 def size(out: Path) -> None:
@@ -70,7 +110,7 @@ def size(out: Path) -> None:
     for videos in (1000, 10_000):
         store, run = generate(out / f"videos-{videos}", videos, 32, 1024), out / f"run-{videos}"
         study = write_study(run.with_suffix(".yaml"), store, space={"epochs": 1}, confirmation={"finalists": 0})
-        peak = peak_memory([*COMMAND, "run", study, "--dir", run, "--trials", 8, "--workers", 2])
+        peak, _ = peak_memory([*COMMAND, "run", study, "--dir", run, "--trials", FAMILIES, "--workers", 2])
         stored = sum(path.stat().st_size for path in store.iterdir())
         print(f"{videos} videos: store {stored / 1e9:.2f} GB, peak with 2 workers {peak / 1e9:.2f} GB")
         with read_run(run) as record, closing(LocalWorker()) as worker:
@@ -91,7 +131,8 @@ def order(out: Path, seconds: float) -> None:
     nightbridge.run(write_study(run.with_suffix(".yaml"), store), run, time=seconds, quiet=True)
     trials = nightbridge.leaderboard(run).query("status == 'complete'")
     print(trials.groupby("family")["t2v_mean"].agg(["count", "max"]))
-    closed = int(trials[trials["family"].isin(CLOSED_FORMS)]["trial"].iloc[0])
+    closed_forms = [name for name, family in built_in_families().items() if not family.is_network]
+    closed = int(trials[trials["family"].isin(closed_forms)]["trial"].iloc[0])
     for name, trial in (("the winner", None), ("the best closed form", closed)):
         result = nightbridge.verdict(run, trial=trial)
         family = nightbridge.show(run, result["trial"])["config"]["family"]
@@ -103,11 +144,13 @@ def order(out: Path, seconds: float) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("out", type=lambda text: Path(text).resolve())
-    parser.add_argument("--parts", nargs="+", choices=["size", "order"], default=["size", "order"])
+    parser.add_argument("--parts", nargs="+", choices=["size", "stills", "order"], default=["size", "stills", "order"])
     parser.add_argument("--seconds", type=float, default=300)
     options = parser.parse_args()
     if "size" in options.parts:
         size(options.out)
+    if "stills" in options.parts:
+        stills(options.out)
     if "order" in options.parts:
         order(options.out, options.seconds)
 

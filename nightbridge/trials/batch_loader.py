@@ -37,8 +37,9 @@ class BatchLoader:
 
         def compute() -> tuple[Tensor, Tensor]:
             means = self.raw_means(spans)
-            deviation = means.std(0)
-            return means.mean(0), torch.where(deviation > 1e-6 * deviation.max(), deviation, 1)
+            centre = means.mean(0)
+            deviation = ((means - centre).square_().sum(0) / (len(means) - 1)).sqrt()  # quicker than `std`
+            return centre, torch.where(deviation > 1e-6 * deviation.max(), deviation, 1)
 
         self.mean, self.scale = self.features.cached(("standard", key, self.variant, self.sampling), compute)
 

@@ -46,10 +46,11 @@ def blamed_on(family: Family) -> Iterator[None]:
     """Turn what a written family raises into a message with its own lines of the traceback."""
     try:
         yield
-    except (FamilyError, FloatingPointError, torch.AcceleratorError):
+    except (FamilyError, FloatingPointError):
         raise
     except (Exception, SystemExit) as error:
-        if family.is_built_in:
+        damages_the_worker = isinstance(error, RuntimeError) and str(error).startswith("CUDA error")
+        if family.is_built_in or damages_the_worker:
             raise
         frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == family.filename]
         places = [f"{family.filename}, line {frame.lineno}: {one_line(frame.line, 160)}" for frame in frames]

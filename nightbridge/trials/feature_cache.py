@@ -44,7 +44,7 @@ class Rows:
                 resident[block] = self._read(self._rows[block])
             self.resident = resident
 
-    def _read(self, rows: np.ndarray) -> Tensor:
+    def _read(self, rows: np.ndarray | tuple[np.ndarray, np.ndarray]) -> Tensor:
         values = self._array[rows]
         values = values if values.dtype == np.float16 else values.astype(np.float32, copy=False)
         tensor = torch.from_numpy(np.ascontiguousarray(values)).to(self._device).float()
@@ -54,6 +54,12 @@ class Rows:
         if self.resident is None:
             return self._read(self._rows[index.cpu().numpy()])
         return self.resident.index_select(0, index.to(self._device))
+
+    def steps(self, index: Tensor, picks: Tensor) -> Tensor:
+        """rows x picks x width: of each row, only the time steps in its row of `picks`."""
+        if self.resident is None:
+            return self._read((self._rows[index.cpu().numpy(), None], picks.cpu().numpy()))
+        return self.resident[index.to(self._device)[:, None], picks]
 
 
 @dataclass(frozen=True)
@@ -107,9 +113,9 @@ class FeatureCache:
 
     def tokens(self, variant: str, videos: Tensor, picks: Tensor | None = None) -> Tensor:
         """Videos x time x width."""
-        parts = [self.rows(name)[videos] for name in arrays_of(variant)]
-        tokens = parts[0] if len(parts) == 1 else torch.cat(parts, -1)
-        return tokens if picks is None else tokens.take_along_dim(picks[videos][:, :, None], 1)
+        arrays = [self.rows(name) for name in arrays_of(variant)]
+        parts = [rows[videos] if picks is None else rows.steps(videos, picks[videos]) for rows in arrays]
+        return parts[0] if len(parts) == 1 else torch.cat(parts, -1)
 
     def picks(self, variant: str, sampler: str, count: int) -> Tensor | None:
         """Videos x count: the time steps that a sampler keeps. None keeps all."""
@@ -120,16 +126,31 @@ class FeatureCache:
 
         def compute() -> Tensor:
             ids, chosen = self.store.videos["video_id"].tolist(), []
+            changes = self._changes(variant).numpy() if sampler == "motion" else [None] * len(ids)
             for block in blocks(len(ids), steps * width):
                 seen: Any = [None] * (block.stop - block.start)
-                if source:
-                    seen = self.tokens(source, torch.arange(block.start, block.stop)).cpu().numpy()
+                if sampler in NEEDS_CLIP:
+                    seen = self.tokens(FRAMES, torch.arange(block.start, block.stop)).cpu().numpy()
                     seen = seen[:, spaced(seen.shape[1], steps)]
-                for name, embeddings in zip(ids[block], seen, strict=True):  # a video's picks go by its id, not its row
-                    chosen.append(pick(sampler, steps, count, embeddings=embeddings, seed=zlib.crc32(name.encode())))
+                for name, embeddings, change in zip(ids[block], seen, changes[block], strict=True):
+                    seed = zlib.crc32(name.encode())  # a video's picks go by its id, not its row
+                    chosen.append(pick(sampler, steps, count, embeddings=embeddings, change=change, seed=seed))
             return torch.from_numpy(np.stack(chosen)).to(self.device)
 
         return self.cached(("picks", source, steps, sampler, count), compute)
+
+    def _changes(self, variant: str) -> Tensor:
+        """Videos x time, on the CPU: how far each time step is from the one before."""
+        steps, width = self.size(variant)
+
+        def compute() -> Tensor:
+            videos = torch.arange(len(self.store.videos))
+            differences = (
+                self.tokens(variant, videos[block]).diff(dim=1) for block in blocks(len(videos), steps * width)
+            )
+            return F.pad(torch.cat([each.square_().sum(2) for each in differences]).sqrt(), (1, 0)).cpu()
+
+        return self.cached(("changes", variant), compute)
 
     def pooled(self, variant: str, sampler: str = "all", count: int = 0) -> Tensor:
         """Videos x width: the mean of the time steps that a sampler keeps."""

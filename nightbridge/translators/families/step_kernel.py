@@ -11,6 +11,7 @@ from torch import Tensor
 
 from nightbridge.blocks import blocks
 from nightbridge.features.samplers import spaced
+from nightbridge.translators.algebra import product, scatter_of
 from nightbridge.translators.interface import Extra, Moments, Train
 from nightbridge.translators.least_squares import (
     State,
@@ -74,8 +75,8 @@ def fit(train: Train, config: Mapping[str, Any]) -> State:
     groups = [Extra(train.tokens, train.targets, train.frames, 1.0), *train.extras]
     count = config["landmarks"]
     rows = torch.cat([_evenly(group.tokens.flatten(0, 1), count) for group in groups])
-    landmarks = _evenly(rows, count) @ metric
-    spread = (_evenly(train.tokens.flatten(0, 1), MAX_STEPS) @ metric).var(0).sum()
+    landmarks = product(_evenly(rows, count), metric)
+    spread = product(_evenly(train.tokens.flatten(0, 1), MAX_STEPS), metric).var(0).sum()
     state = {"metric": metric, "landmarks": landmarks, "sharpness": config["gamma"] / spread.clamp_min(1e-12)[None]}
 
     scatter = gaussian(landmarks, landmarks, state["sharpness"]) * (config["penalty"] * config["gamma"])
@@ -94,7 +95,7 @@ def _metric(train: Train, config: Mapping[str, Any]) -> Tensor:
     metric = Whitening(train.step_moments.scatter).matrix(config["damp"], 1)
     if config["stretch"]:
         weight = solve(linear_moments(train, config))
-        metric = metric @ Whitening(weight @ weight.T).matrix(-config["stretch"], 1)
+        metric = product(metric, Whitening(scatter_of(weight.T)).matrix(-config["stretch"], 1))
     return metric
 
 
@@ -110,14 +111,14 @@ def _add_group(moments: Moments, state: State, group: Extra, config: Mapping[str
         if kept:
             changes = deviations(similar[is_kept[block]])
             weight = group.weight * config["steadiness"] * rows / (kept * steps)
-            moments.scatter.addmm_(changes.T, changes, alpha=weight)
+            moments.scatter.add_(scatter_of(changes), alpha=weight)
             if group.frames is not None:
                 seen = deviations(group.frames[block][is_kept[block]])
-                moments.cross.addmm_(changes.T, seen, alpha=weight * config.get("distil", 0))
+                moments.cross.add_(product(changes.T, seen), alpha=weight * config.get("distil", 0))
     features = torch.cat(means)
     inputs = centred(features)
-    moments.scatter.addmm_(inputs.T, inputs, alpha=group.weight)
-    moments.cross.addmm_(inputs.T, centred(group.targets), alpha=group.weight)
+    moments.scatter.add_(scatter_of(inputs), alpha=group.weight)
+    moments.cross.add_(product(inputs.T, centred(group.targets)), alpha=group.weight)
     return features
 
 
@@ -125,7 +126,8 @@ def _similarities(state: State, tokens: Tensor) -> Iterator[tuple[slice, Tensor]
     """Runs of rows, each with rows x steps x landmarks."""
     rows, steps, _ = tokens.shape
     for block in blocks(rows, steps * len(state["landmarks"])):
-        similar = gaussian(tokens[block].flatten(0, 1) @ state["metric"], state["landmarks"], state["sharpness"])
+        inputs = product(tokens[block].flatten(0, 1), state["metric"])
+        similar = gaussian(inputs, state["landmarks"], state["sharpness"])
         yield block, similar.unflatten(0, (-1, steps))
 
 
