@@ -11,6 +11,7 @@ from nightbridge.agent.launch import Options, launch
 from nightbridge.db.run_folder import RunFolder
 from nightbridge.files import sha256
 from nightbridge.study.study_file import settings_of
+from nightbridge.trials.progress import Point
 from nightbridge.workers import messages
 
 VIDEOS, VALIDATION, CAPTIONS, TRAITS = 640, 160, 20, 64
@@ -63,13 +64,13 @@ class World:
             return messages.ReferenceScores({"chance": {"t2v_mean": 0.03}})
         if isinstance(job, messages.Fold):
             hits = self.hits(job.config, slice(job.fold, None, job.folds)) + 0.02 * CAPTIONS  # a smaller pool is easier
-            return messages.FoldTally(hits.tolist(), [CAPTIONS] * len(hits), seconds=1e-3)
+            return messages.FoldTally(hits.tolist(), [CAPTIONS] * len(hits), videos=int(512 * job.share), seconds=1e-3)
         hits = self.hits(job.config, slice(VIDEOS - VALIDATION, None))
         score = float(hits.mean() / CAPTIONS)
         if isinstance(job, messages.Fit):
             return messages.Fitted(weights, {} if job.with_validation else {"t2v_mean": score})
         kept = weights if score > (job.keep_above or 0) else None
-        curve, counts = [messages.Point(0, None, score)], [CAPTIONS] * VALIDATION
+        curve, counts = [Point(0, None, score)], [CAPTIONS] * VALIDATION
         return messages.Finished(
             "closed form", 0, 0, curve, {"t2v_mean": score}, hits.tolist(), counts, kept, seconds=1e-3
         )

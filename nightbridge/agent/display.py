@@ -32,6 +32,7 @@ class Display:
         self._history, self._budget, self._objective, self._live = history, budget, objective, live
         self._next_line = time.monotonic() + SECONDS_BETWEEN_LINES
         self._named: set[str] = set()
+        self.llm_state: str | None = None
 
     def name_devices(self, devices: list[str]) -> None:
         for device in sorted(set(devices) - self._named):
@@ -46,10 +47,10 @@ class Display:
         else:
             log.debug(f"{trial.status}: {percent(trial.score)}% in {duration(trial.seconds)}, {describe(trial)}")
 
-    def update(self, elapsed: float, running: int, llm: str | None) -> None:
+    def update(self, elapsed: float, running: int) -> None:
         count = f"{self._history.finished}{f' of {self._budget.trials}' if self._budget.trials else ''} trials"
         lines = [f"{duration(elapsed)} of {duration(self._budget.time)}: {count}, {running} running"]
-        lines += [f"LLM: {llm}"] if llm else []
+        lines += [f"LLM: {self.llm_state}"] if self.llm_state else []
         leaders = [
             f"{self._objective} {percent(t.score)}%  {describe(t)}" for t in self._history.leaders[:SHOWN_LEADERS]
         ]

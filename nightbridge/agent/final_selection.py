@@ -1,4 +1,4 @@
-"""The end of a search: the winner is chosen among the finalists by cross-validation, and fitted once more."""
+"""Which finalists are cross-validated at the end, which of them wins, and which fits it still lacks."""
 
 import logging
 import math
@@ -46,11 +46,11 @@ class FinalSelection:
         self._most_finalists = settings.confirmation.finalists
         self._most_seconds = MOST_OF_BUDGET * settings.budget.time
 
-    def reserve(self, workers: int) -> float:
-        """Seconds to keep back from the search."""
+    def reserve(self, leader: Trial, workers: int) -> float:
+        """Seconds that the folds and the refit will take, should `leader` win."""
         seconds = self._plan(workers)[1]
-        if self._writer.study.registration.refit and self._history.leaders:
-            seconds += self._refit_seconds((self._history.best_cross_validated() or self._history.leaders)[0])
+        if self._writer.study.registration.refit:
+            seconds += self._refit_seconds(leader)
         return seconds
 
     def begin(self, workers: int, most_seconds: float) -> None:

@@ -3,11 +3,8 @@
 import errno
 import logging
 import math
-import signal
 import sqlite3
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,7 +18,8 @@ from nightbridge.agent.earlier_run import EarlierRun
 from nightbridge.agent.history import History
 from nightbridge.agent.opening import opening_lines
 from nightbridge.agent.proposers.llm import LLMProposer
-from nightbridge.agent.search import Search, Stop
+from nightbridge.agent.search import Search
+from nightbridge.agent.watch import Stop, Watch, signals_noted
 from nightbridge.db import schema
 from nightbridge.db.families import adopt_families, space_of
 from nightbridge.db.record import Record
@@ -150,7 +148,7 @@ def _search(
     """Run the loop, and record why it ended."""
     stop: tuple[str, str | None] = ("interrupted", None)
     with ExitStack() as stack:
-        interruption = stack.enter_context(_signals(pool.wake))
+        interruption = stack.enter_context(signals_noted(pool.wake))
         try:
             writer.folder.reserve.write_bytes(bytes(RESERVE_BYTES))
             _requeue(writer)
@@ -164,7 +162,8 @@ def _search(
             for line in opening_lines(writer, settings, seal(writer, settings.features)):
                 log.info(line)
             display = Display(history, settings.budget, writer.study.objective, live)
-            stop = Search(writer, settings, space, history, pool, clock, llm, display, interruption).run()
+            watch = Watch(writer.folder, pool, clock, display, interruption)
+            stop = Search(writer, settings, space, history, llm, watch).run()
         except Stop as stopped:
             stop = stopped.args
         except Exception as error:
@@ -213,21 +212,3 @@ def _is_disk_full(error: Exception) -> bool:
     if isinstance(cause := getattr(error, "orig", error), sqlite3.OperationalError):
         return cause.sqlite_errorcode & 0xFF in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
     return isinstance(error, OSError) and error.errno in _NO_ROOM
-
-
-@contextmanager
-def _signals(wake: Callable[[], None]) -> Iterator[Callable[[], str | None]]:
-    """Ctrl-C and SIGTERM ask the loop to stop between two steps. A lost terminal (SIGHUP) is ignored."""
-    received: list[str] = []
-
-    def note(number: int, frame: object) -> None:
-        if received and number == signal.SIGINT:
-            raise KeyboardInterrupt
-        received.append(signal.Signals(number).name)
-        wake()
-
-    with ExitStack() as stack:
-        if threading.current_thread() is threading.main_thread():
-            for number, handler in ((signal.SIGINT, note), (signal.SIGTERM, note), (signal.SIGHUP, signal.SIG_IGN)):
-                stack.callback(signal.signal, number, signal.signal(number, handler))
-        yield lambda: received[0] if received else None

@@ -22,6 +22,7 @@ from nightbridge.workers import messages
 from nightbridge.workers.messages import Failed, Finished, Fitted, Paused
 
 MAX_CRASHES = 2  # of the workers that run one trial; the first may be no fault of its own
+CHECK_SECONDS = 600
 log = logging.getLogger("nightbridge")
 
 
@@ -50,6 +51,15 @@ class Runner:
                 self._writer.change(schema.proposals, schema.proposals.c.id == trial.proposal, status="run")
         self._history.begin(trial)
         return trial
+
+    def checks(self) -> list[tuple[messages.Job, float]]:
+        """A brief try, with its deadline, of each family that was read from the user's files."""
+        checks: list[tuple[messages.Job, float]] = []
+        for family in map(self._space.family, self._space.families):
+            if family.author == "user" and family.trusted:
+                config, source = self._space.validate({"family": family.name}), messages.FamilySource.of(family)
+                checks.append((messages.Check(0, config, 0, source=source), CHECK_SECONDS))
+        return checks
 
     def refusal(self, trial: Trial, memory: float) -> Failed | None:
         """Why it is not worth sending to a worker with so many bytes, if so."""

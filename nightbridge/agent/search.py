@@ -2,21 +2,17 @@
 
 import logging
 import math
-import time
-from collections.abc import Callable, Sequence
-from functools import partial
 
-from nightbridge.agent.clock import Clock
 from nightbridge.agent.convergence import Convergence
 from nightbridge.agent.cross_validation import CrossValidation
-from nightbridge.agent.display import Display
-from nightbridge.agent.final_selection import FinalSelection
+from nightbridge.agent.ending import Ending
 from nightbridge.agent.history import History
 from nightbridge.agent.proposers.llm import LLMProposer
 from nightbridge.agent.proposers.user import UserQueue
 from nightbridge.agent.runner import Runner, deadline
 from nightbridge.agent.scheduler import Scheduler
 from nightbridge.agent.screening import Screening
+from nightbridge.agent.watch import Stop, Watch
 from nightbridge.db import schema
 from nightbridge.db.rows import FINISHED, Trial
 from nightbridge.db.writer import Writer
@@ -24,74 +20,52 @@ from nightbridge.errors import InputError
 from nightbridge.search_space.space import Space
 from nightbridge.study.settings import Settings
 from nightbridge.workers import messages
-from nightbridge.workers.messages import Failed, Finished, Fitted, FoldTally, Job, Paused, ReferenceScores
-from nightbridge.workers.pool import Answer, Pool
+from nightbridge.workers.messages import Failed, Finished, FoldTally, Paused, ReferenceScores
+from nightbridge.workers.pool import Answer
 
 MAX_FAILURES = 12  # in a row, and one more for each worker
-TICK = 0.5  # seconds between looks at the clock and the user's queue
 OVERTIME = 10  # seconds that a trial may run past the search's end before it is left for a resume
-AFTER_STOP = 15  # seconds for the folds, and again for the refit, once the user has asked to stop
 log = logging.getLogger("nightbridge")
-
-
-class Stop(Exception):
-    """Ends the search at once, with a reason and its detail."""
 
 
 class Search:
     """One launch's search, in the coordinator's thread."""
 
     def __init__(
-        self,
-        writer: Writer,
-        settings: Settings,
-        space: Space,
-        history: History,
-        pool: Pool,
-        clock: Clock,
-        llm: LLMProposer | None,
-        display: Display,
-        interruption: Callable[[], str | None],
+        self, writer: Writer, settings: Settings, space: Space, history: History, llm: LLMProposer | None, watch: Watch
     ) -> None:
-        self._writer, self._budget, self._history, self._pool = writer, settings.budget, history, pool
-        self._clock, self._display, self._interruption = clock, display, interruption
-        self._space = space
+        self._writer, self._budget, self._space, self._history = writer, settings.budget, space, history
+        self._watch, self._pool, self._clock = watch, watch.pool, watch.clock
         self._cross_validation = CrossValidation(writer, settings, space, history)
         self._screening = Screening(settings, history, self._cross_validation)
-        self._selection = FinalSelection(writer, settings, space, history, self._cross_validation)
-        self._convergence = Convergence(settings.budget, history, clock.last_convergence())
+        self._convergence = Convergence(settings.budget, history, watch.clock.last_convergence())
         self._queue = UserQueue(writer, space)
         self._scheduler = Scheduler(settings, space, history, self._queue, llm)
-        self._runner = Runner(writer, settings, space, history, clock)
-        self._failures, self._reserve, self._next_tick = 0, 0.0, 0.0
+        self._runner = Runner(writer, settings, space, history, watch.clock)
+        self._ending = Ending(writer, settings, space, history, self._cross_validation, watch)
+        self._failures, self._reserve = 0, 0.0
+        self._last_tick: int | None = None
         self._needs_references = not writer.study.reference_scores
-        self._is_asked_to_stop = False
 
     def run(self) -> tuple[str, str | None]:
         """Search until a limit is reached, select the winner, and return that limit and its detail. Raises Stop."""
-        self._tick()
         self._check_families()
+        self._refresh()
         while not (reason := self._limit()):
             with self._clock.working():
                 self._send()
-            self._receive()
+            answer = self._watch.receive()
+            with self._clock.working():
+                self._record(answer)
+                self._refresh()
         detail = self._convergence.describe(self._clock.elapsed) if reason == "converged" else None
         self._end_running_jobs()
         if self._history.complete:
-            self._select_winner()
+            self._ending.run(self._runner)
         return reason, detail
 
-    def _check_families(self) -> None:
-        """A mistake in one of the user's files is reported now, and not as a night of failed trials."""
-        checks: list[tuple[Job, float]] = []
-        for family in map(self._space.family, self._space.families):
-            if family.author == "user" and family.trusted:
-                config, source = self._space.validate({"family": family.name}), messages.FamilySource.of(family)
-                checks.append((messages.Check(0, config, 0, source=source), 60 + deadline(self._budget.for_one_trial)))
-        self._work_off_all(checks)
-
     def _limit(self) -> str | None:
-        if self._is_asked_to_stop:
+        if self._watch.is_asked_to_stop:
             return "stopped"
         if self._seconds_left() <= 0:
             return "time"
@@ -132,19 +106,9 @@ class Search:
         self._scheduler.began(trial)
         return trial
 
-    def _receive(self) -> None:
-        """Wait a moment for a result, and record it."""
-        answer = self._pool.receive(TICK)
-        with self._clock.working():
-            if answer:
-                self._record(answer)
-            if cause := self._interruption():
-                raise Stop("interrupted", cause)
-            self._display.name_devices(self._pool.devices)
-            if time.monotonic() >= self._next_tick:
-                self._tick()
-
-    def _record(self, answer: Answer) -> None:
+    def _record(self, answer: Answer | None) -> None:
+        if answer is None:
+            return
         match answer.job, answer.result:
             case messages.Trial() as job, Paused() | Finished() | Failed() as result:
                 self._record_trial(self._history.trials[job.number], result)
@@ -153,10 +117,6 @@ class Search:
                 if fold.number in self._history.cross_validated:
                     self._scheduler.cross_validated(self._history.trials[fold.number])
                     self._convergence.cross_validated(self._history.trials[fold.number])
-            case messages.Fit() as fit, Fitted() | Failed() as fitted:
-                self._runner.record_fit(fit, fitted)
-            case messages.Check() as check, Failed() as failure:
-                raise InputError(f"The family {check.config['family']} does not work: {failure.error}")
             case messages.References(), ReferenceScores(scores):
                 self._writer.change(schema.study, reference_scores=scores)
             case messages.References(), Failed() as failure:
@@ -167,7 +127,7 @@ class Search:
         self._runner.record(trial, result)
         if trial.status not in FINISHED:
             return
-        for listener in (self._scheduler, self._screening, self._convergence, self._display):
+        for listener in (self._scheduler, self._screening, self._convergence, self._watch.display):
             listener.ended(trial)
         if trial.status != "failed":
             self._failures = 0
@@ -176,45 +136,27 @@ class Search:
         if self._failures >= MAX_FAILURES + self._pool.size:
             raise Stop("failures", f"{self._failures} trials failed in a row. The last: {trial.error}")
 
-    def _tick(self) -> None:
-        self._next_tick = time.monotonic() + TICK
-        self._queue.collect()
-        self._is_asked_to_stop = self._writer.folder.stop_request.exists()
-        self._clock.save(self._pool.devices)
-        self._reserve = self._selection.reserve(self._pool.size)
-        self._display.update(self._clock.elapsed, self._pool.busy, self._scheduler.llm_state)
+    def _refresh(self) -> None:
+        """What need be done only once in each tick."""
+        if self._last_tick != self._watch.ticks:
+            self._last_tick = self._watch.ticks
+            self._queue.collect()
+            self._reserve = self._ending.reserve()
+            self._watch.display.llm_state = self._scheduler.llm_state
+
+    def _check_families(self) -> None:
+        """A mistake in one of the user's files is reported now, and not as a night of failed trials."""
+        for answer in self._watch.work_off_all(self._runner.checks(), math.inf):
+            if isinstance(answer.job, messages.Check) and isinstance(answer.result, Failed):
+                raise InputError(f"The family {answer.job.config['family']} does not work: {answer.result.error}")
 
     def _end_running_jobs(self) -> None:
         """Give them a moment. A trial that is still busy then is left for a resume, and holds up nothing."""
         give_up = self._clock.elapsed + OVERTIME + 0.02 * self._budget.time
-        while self._pool.busy and self._clock.elapsed < (0 if self._is_asked_to_stop else give_up):
-            self._receive()
+        while self._pool.busy and self._clock.elapsed < give_up and not self._watch.is_asked_to_stop:
+            self._record(self._watch.receive())
         self._pool.abandon()
         self._cross_validation.abandon()
-
-    def _select_winner(self) -> None:
-        most_seconds = AFTER_STOP if self._is_asked_to_stop else math.inf
-        self._selection.begin(self._pool.size, most_seconds)
-        if self._cross_validation.waiting:
-            self._work_off(self._cross_validation.next_job)
-        self._selection.decide()
-        self._work_off_all(self._selection.missing_fits(most_seconds))
-
-    def _work_off_all(self, jobs: Sequence[tuple[Job, float]]) -> None:
-        if jobs:
-            self._work_off(partial(next, iter(jobs), None))
-
-    def _work_off(self, next_job: Callable[[], tuple[Job, float] | None]) -> None:
-        """Send and receive until there is no job left."""
-        give_up = self._clock.elapsed + 60 + deadline(self._budget.time)  # a cluster may have lost every node
-        while self._clock.elapsed < give_up:
-            while self._pool.idle and (order := next_job()):
-                self._pool.send(*order)
-            if self._pool.idle and not self._pool.busy:
-                return
-            self._receive()
-            if self._is_asked_to_stop:
-                give_up = min(give_up, self._clock.elapsed + 2 * AFTER_STOP)
 
     def _seconds_left(self) -> float:
         return self._budget.time - self._reserve - self._clock.elapsed

@@ -9,7 +9,7 @@ import typer
 from nightbridge.errors import InputError
 from nightbridge.text import printable
 
-GROUPS = ("search", "reading", "ablate", "models", "families", "auditing", "videos")
+GROUPS = ("search", "reading", "ablate", "models", "families", "auditing", "videos", "doctor")
 
 
 def _print_version(asked: bool) -> None:

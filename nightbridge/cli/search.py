@@ -167,13 +167,14 @@ def verdict(
     run: Run,
     trial: Annotated[int | None, Option(metavar="N", help="Judge this trial. Default: the winner.")] = None,
     features: Features = None,
+    trust_code: TrustCode = False,
     format: TextOrJson = "text",
 ) -> None:
     """Open the sealed test split and judge the winner. Exits 0 for PASS, otherwise 1."""
     from nightbridge.report.page import refresh_report
     from nightbridge.report.verdict import verdict_lines
 
-    result = nightbridge.verdict(run, trial=trial, features=features)
+    result = nightbridge.verdict(run, trial=trial, features=features, trust_code=trust_code)
     print(json.dumps(result, indent=2) if format == "json" else "\n".join(verdict_lines(result)))
     if (run / "report.html").is_file():
         refresh_report(run)

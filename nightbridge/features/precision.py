@@ -29,7 +29,7 @@ class Precision:
             return cls(place, precision == "bfloat16")
         if place.type == "cuda":
             return cls(place, torch.cuda.is_bf16_supported(including_emulation=False))
-        return cls(place, place.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16")))
+        return cls(place, place.type == "cpu" and torch.cpu._is_avx512_bf16_supported())
 
     def __str__(self) -> str:
         return f"{self.device} in {'bfloat16' if self.reduced else 'float32'}"

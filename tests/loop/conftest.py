@@ -11,3 +11,8 @@ def store(tmp_path_factory):
 @pytest.fixture
 def run(tmp_path):
     return tmp_path / "run"
+
+
+@pytest.fixture(autouse=True)
+def no_ablation_at_the_end(monkeypatch):
+    monkeypatch.setattr("nightbridge.agent.explanation.MOST_OF_BUDGET", 0)

@@ -49,7 +49,7 @@ def test_a_card_in_exclusive_mode_is_searched_with_the_one_worker_that_it_takes(
 
 def test_loading_has_a_deadline_and_the_search_stops_when_no_worker_starts(store, run, monkeypatch):
     monkeypatch.setattr(pool, "FIRST_LOAD_SECONDS", 0.01)
-    monkeypatch.setattr("nightbridge.agent.search.TICK", 0.02)
+    monkeypatch.setattr("nightbridge.agent.watch.TICK", 0.02)
     with pytest.raises(InputError, match="fail as they start: missed its deadline"):
         simulate(store, run, Simulated(workers=2, fault=lambda job: HANG), budget=FEW)
 

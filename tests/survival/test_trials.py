@@ -80,11 +80,14 @@ def test_a_trial_that_kills_its_worker_twice_fails(store, tmp_path):
         tmp_path / "run",
     )
     with started("run", study, "--dir", run, "--workers", 1, "--trials", 1) as process:
-        for crashes in (1, 2):
-            saved = sql(run, "select count(*) from curves") or [(0,)]
+        crashes = "select crashes from trials"
+        wait_for(lambda: sql(run, "select 1 from study where reference_scores != '{}'"))
+        while (before := sql(run, crashes)) != [(2,)]:  # a worker that is hit between two jobs costs the trial nothing
+            saved = sql(run, "select count(*) from curves")
             wait_for(lambda saved=saved: sql(run, "select count(*) from curves") > saved)
             workers_of(process)[0].send_signal(signal.SIGSEGV)
-            wait_for(lambda crashes=crashes: sql(run, "select crashes from trials") == [(crashes,)])
+            saved = sql(run, "select count(*) from curves")
+            wait_for(lambda s=saved, b=before: sql(run, crashes) != b or sql(run, "select count(*) from curves") > s)
         process.communicate(timeout=60)
     assert sql(run, "select status, error from trials") == [("failed", "the worker crashed (Segmentation fault)")]
     assert sql(run, "select * from checkpoints") == []
