@@ -1,13 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
+LOWEST := .venv/lowest
 
-.PHONY: demo test lint
+.PHONY: demo test test-lowest lint
 
 demo: .venv/installed
 	$(BIN)/nightbridge demo
 
 test: .venv/installed-dev
 	$(BIN)/pytest -n 2 --dist loadfile
+
+test-lowest: $(LOWEST)/installed
+	$(LOWEST)/bin/pytest -n 2 --dist loadfile @tests/lowest.txt
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -25,3 +29,10 @@ $(BIN)/pip:
 .venv/installed-dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install -e '.[dev]'
 	touch $@ .venv/installed
+
+# open_clip brings torchvision, whose newest release would pull torch up with it. The test tools need not be old.
+$(LOWEST)/installed: .venv/installed-dev
+	$(BIN)/uv venv --clear --python $(BIN)/python $(LOWEST)
+	$(BIN)/uv pip install --python $(LOWEST) --resolution lowest-direct -e '.[ray]' 'torchvision>=0.21'
+	$(BIN)/uv pip install --python $(LOWEST) -e '.[test]'
+	touch $@

@@ -9,17 +9,22 @@ _NAMES = {
     "init": "study.init:init",
     "run": "api.runs:run",
     "resume": "api.runs:resume",
+    "stop": "api.runs:stop",
     "queue": "agent.proposers.user:queue",
     "verdict": "agent.verdict:verdict",
     "race": "api.race:race",
+    "ablate": "api.ablation:ablate",
+    "compare": "report.two_runs:compare",
     "status": "api.reading:status",
     "show": "api.reading:show",
     "leaderboard": "report.table:trials_frame",
     "write_report": "report.page:write_report",
     "export": "agent.export:export",
     "load_model": "model:load_model",
+    "evaluate": "model.evaluating:evaluate",
     "extract": "features.extract:extract",
     "sample_keyframes": "features.keyframes:sample_keyframes",
+    "doctor": "checkup.checks:doctor",
 }
 __all__ = list(_NAMES)
 

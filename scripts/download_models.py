@@ -3,12 +3,18 @@
 import open_clip
 from huggingface_hub import snapshot_download
 
-MODELS = (
-    "facebook/vjepa2-vitl-fpc64-256",
-    "HuggingFaceTB/SmolLM2-135M-Instruct",
-    "HuggingFaceTB/SmolLM2-360M-Instruct",
-)
+from nightbridge.features.encoders.settings import CLIP, VJEPA
 
-for model in MODELS:
-    snapshot_download(model, allow_patterns=["*.json", "*.txt", "model.safetensors"])
-open_clip.create_model("ViT-B-32-quickgelu", pretrained="openai")
+LLMS = ("HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-360M-Instruct")
+FILES = ["*.json", "*.txt", "model.safetensors"]
+
+
+def download_encoders() -> None:
+    snapshot_download(VJEPA, allow_patterns=FILES)
+    open_clip.create_model(CLIP["model"], pretrained=CLIP["pretrained"])
+
+
+if __name__ == "__main__":
+    download_encoders()
+    for model in LLMS:
+        snapshot_download(model, allow_patterns=FILES)
