@@ -106,6 +106,12 @@ def test_a_corrected_caption_is_encoded_again(store, indexed):
     np.testing.assert_allclose(opened.arrays[TEXT], encode_text(opened.encoders["clip"], texts), atol=2e-3)
 
 
+def test_a_caption_whose_cell_was_emptied_is_removed(store):
+    edit(store / "captions.csv", lambda table: table.replace("a typpo", ""))
+    extract(store, store)
+    assert open_store(store).captions["caption"].tolist() == ["one", "same", "same", "same", "four", "four"]
+
+
 @pytest.mark.parametrize("name", ["videos.csv", "captions.csv"])
 def test_a_sorted_store_made_by_hand_is_refused_with_its_old_order(by_hand, name):
     before = values_of(by_hand)

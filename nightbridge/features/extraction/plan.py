@@ -52,10 +52,10 @@ class Plan:
     def describe(self, things: str, check: Callable[[Store], object] | None) -> list[str]:
         """What the user should know before the long work. `check` raises what would keep a search from starting."""
         again, new = len(self.outdated), len(self.new)
-        line = f"{len(self.files)} {things}: {new} new, {len(self.files) - new - again} in the store already"
-        lines = [
-            line + (f", {again} to encode again, as their files or their decoding have changed." if again else ".")
-        ]
+        counts = f"{new} new, {len(self.files) - new - again} in the store already"
+        if again:
+            counts += f", {again} to encode again, as their files or their decoding have changed"
+        lines = [f"{len(self.files)} {things}: {counts}."] if self.files else []
         by_folder = pd.Series([file.split for file in self.files.values() if file.split]).value_counts()
         if len(by_folder):
             lines.append(f"Splits by folder: {', '.join(f'{count} {split}' for split, count in by_folder.items())}.")

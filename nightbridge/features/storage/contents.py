@@ -116,7 +116,9 @@ class Contents:
             given, entries = hashes(table["caption"]), self.index.entries("captions.csv")
             if found.indexed and len(entries) == len(self.texts):
                 given = np.where(found.rows >= 0, entries["given"][found.rows], given)
-            self.captions = table.assign(row=np.where(found.stale, -1, found.rows), given=given).reset_index(drop=True)
+            table = table.assign(row=np.where(found.stale, -1, found.rows), given=given)
+            was_emptied = found.stale & (table["caption"] == "").to_numpy()
+            self.captions = table[~was_emptied].reset_index(drop=True)
 
     def _entries(self, found: aligning.Aligned) -> np.ndarray:
         known, ids = self.index.entries("videos.csv"), list(self.position)
