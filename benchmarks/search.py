@@ -5,7 +5,9 @@ Each search leaves its result in OUT, and one that is there already is not run a
 
 import argparse
 import json
+import os
 import re
+import shutil
 import subprocess
 import sys
 import time
@@ -15,14 +17,18 @@ from pathlib import Path
 from statistics import mean
 from typing import Any
 
+import numpy as np
+import pandas as pd
+
 import nightbridge
 from tests.tools import COMMAND, write_study
 
+STILLS = ["msrvtt800-crops", "photos1000"]
 STUDIES: dict[str, dict[str, Any]] = {
-    "alone": {},
-    "fused": {"inputs": ["vjepa2", "clip"]},
-    "layer24": {"inputs": ["vjepa2_layer24"]},
-    "resplit": {"splits": "random"},
+    "everything": {"extra": STILLS},
+    "fused": {"extra": STILLS, "inputs": ["vjepa2", "clip"]},
+    "quarter": {"refit": False},  # on a copy of the store in which every fourth training video has captions
+    "same-data": {"refit": False},  # as the yardstick has
 }
 Row = dict[str, Any]
 
@@ -36,11 +42,27 @@ def yardstick(options: argparse.Namespace, seed: int) -> Row:
     return {"trials": len(trace), **scores, "reached": reached}
 
 
+def with_fewer_captions(store: Path, copy: Path) -> Path:
+    if not copy.exists():
+        shutil.copytree(store, copy, copy_function=shutil.copyfile).chmod(0o755)
+        videos, captions = (
+            pd.read_csv(store / f"{name}.csv", keep_default_na=False) for name in ("videos", "captions")
+        )
+        training = videos["video_id"][videos["split"] == "train"]
+        kept = ~captions["video_id"].isin(training.drop(training.index[::4]))
+        captions[kept].to_csv(copy / "captions.csv", index=False)
+        np.save(copy / "clip_captions.npy", np.load(store / "clip_captions.npy")[kept])
+    return copy
+
+
 def search(options: argparse.Namespace, name: str, seed: int) -> Row:
     """Through the command line, timed from before the process starts."""
     run = options.out / f"{name}-{seed}"
-    study = write_study(run.with_suffix(".yaml"), options.store, seed=seed, **STUDIES[name])
-    budget = ("--trials", str(options.trials)) if options.trials else ("--time", str(options.seconds))
+    store = with_fewer_captions(options.store, options.out / "quarter") if name == "quarter" else options.store
+    keys = STUDIES[name] | {"extra": [str(options.data / extra) for extra in STUDIES[name].get("extra", ())]}
+    study = write_study(run.with_suffix(".yaml"), store, seed=seed, **keys)
+    budget: tuple[str, ...] = ("--trials", str(options.trials)) if options.trials else ("--time", str(options.seconds))
+    budget += ("--workers", str(options.workers)) if options.workers else ()
     command, bests, began = [*COMMAND, "run", study, "--dir", run, *budget], [], time.monotonic()
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as process:
         for line in process.stderr or ():
@@ -59,6 +81,8 @@ def search(options: argparse.Namespace, name: str, seed: int) -> Row:
         "best_default": 100 * default["metrics"]["t2v_mean"]["value"],
         **({"clip_alone": test["clip_alone"]} if "clip_alone" in test else {}),
         "bests": bests,
+        "winner": nightbridge.show(run)["config"],
+        "ended": nightbridge.status(run)["stop_reason"],
     }
 
 
@@ -74,21 +98,23 @@ def main() -> None:
         parser.add_argument(name, type=lambda text: Path(text).resolve())
     parser.add_argument("--seconds", type=float, default=300)
     parser.add_argument("--trials", type=int, help="in place of the seconds, for nightbridge")
+    parser.add_argument("--workers", type=int, help="for nightbridge")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--parts", nargs="+", choices=["yardstick", *STUDIES], default=["yardstick", *STUDIES])
     options = parser.parse_args()
     options.store = options.data / "msrvtt800"
     options.out.mkdir(parents=True, exist_ok=True)
+    os.environ["NIGHTBRIDGE_STATE"] = str(options.out / "state")  # these openings are not the user's
     results: dict[str, list[Row]] = {part: [] for part in options.parts}
     for seed in options.seeds:
         for part, rows in results.items():
             compute = partial(yardstick, options) if part == "yardstick" else partial(search, options, part)
             rows.append(kept(options.out / f"{part}-{seed}.json", partial(compute, seed)))
-    for ours, theirs in zip(results.get("alone", ()), results.get("yardstick", ()), strict=False):
+    for ours, theirs in zip(results.get("same-data", ()), results.get("yardstick", ()), strict=False):
         ours["reached"] = next((seconds for seconds, score in ours["bests"] if score >= theirs["val"]), float("inf"))
     for part, rows in results.items():
         print(part)
-        for name in (name for name in rows[0] if name != "bests"):
+        for name in (name for name in rows[0] if name not in ("bests", "winner", "ended")):
             values = [row[name] for row in rows]
             print(f"  {name:14}{mean(values):8.2f}   seeds: {', '.join(f'{value:.1f}' for value in values)}")
 

@@ -1,6 +1,7 @@
 """Gaussian kernel ridge on single time steps and stills, averaged over a video's steps.
 
 Distances are taken after damping what changes within a video, and stretching what a first, linear fit reads.
+The kernel's centres are drawn at random, as in Nystroem's method but not from the rows themselves.
 """
 
 from collections.abc import Iterator, Mapping
@@ -11,7 +12,7 @@ from torch import Tensor
 
 from nightbridge.blocks import blocks
 from nightbridge.features.samplers import spaced
-from nightbridge.translators.algebra import product, scatter_of
+from nightbridge.translators.algebra import cholesky, product, scatter_of
 from nightbridge.translators.interface import Extra, Moments, Train
 from nightbridge.translators.least_squares import (
     State,
@@ -31,7 +32,7 @@ PARAMETERS = {
         "choices": [1024, 2048],
         "default": 2048,
         "limits": [8, 16384],
-        "about": "time steps that the kernel compares with",
+        "about": "drawn points that the kernel compares with",
     },
     "damp": {
         "low": 0,
@@ -54,7 +55,7 @@ DEFAULTS = {
     "steadiness": 1,
     "distil": 0.8,
     "penalty": 0.1,
-    "gamma": 0.15,
+    "gamma": 0.4,
     "scale_targets": True,
     "whiten": 0.2,
     "whiten_query": 0.2,
@@ -73,11 +74,10 @@ MAX_STEPS = 8192  # of each kind of video, whose deviations from their video's m
 def fit(train: Train, config: Mapping[str, Any]) -> State:
     metric = _metric(train, config)
     groups = [Extra(train.tokens, train.targets, train.frames, 1.0), *train.extras]
-    count = config["landmarks"]
-    rows = torch.cat([_evenly(group.tokens.flatten(0, 1), count) for group in groups])
-    landmarks = product(_evenly(rows, count), metric)
+    rows = torch.cat([_evenly(group.tokens.flatten(0, 1), MAX_STEPS) for group in groups])
+    landmarks = product(_drawn_like(rows, config["landmarks"]), metric)
     spread = product(_evenly(train.tokens.flatten(0, 1), MAX_STEPS), metric).var(0).sum()
-    state = {"metric": metric, "landmarks": landmarks, "sharpness": config["gamma"] / spread.clamp_min(1e-12)[None]}
+    state = {"metric": metric, "centres": landmarks, "sharpness": config["gamma"] / spread.clamp_min(1e-12)[None]}
 
     scatter = gaussian(landmarks, landmarks, state["sharpness"]) * (config["penalty"] * config["gamma"])
     moments = Moments(scatter, scatter.new_zeros(len(scatter), train.targets.shape[1]))
@@ -97,6 +97,13 @@ def _metric(train: Train, config: Mapping[str, Any]) -> Tensor:
         weight = solve(linear_moments(train, config))
         metric = product(metric, Whitening(scatter_of(weight.T)).matrix(-config["stretch"], 1))
     return metric
+
+
+def _drawn_like(rows: Tensor, count: int) -> Tensor:
+    """Gaussian points with the rows' mean and covariance. Unlike the rows, they give away no video in an export."""
+    covariance = scatter_of(centred(rows)) / len(rows)
+    covariance.diagonal().add_(1e-4 * covariance.diagonal().mean() + 1e-12)
+    return product(torch.randn(count, rows.shape[1]).to(rows.device), cholesky(covariance).T, rows.mean(0))
 
 
 def _add_group(moments: Moments, state: State, group: Extra, config: Mapping[str, Any]) -> Tensor:
@@ -125,9 +132,9 @@ def _add_group(moments: Moments, state: State, group: Extra, config: Mapping[str
 def _similarities(state: State, tokens: Tensor) -> Iterator[tuple[slice, Tensor]]:
     """Runs of rows, each with rows x steps x landmarks."""
     rows, steps, _ = tokens.shape
-    for block in blocks(rows, steps * len(state["landmarks"])):
+    for block in blocks(rows, steps * len(state["centres"])):
         inputs = product(tokens[block].flatten(0, 1), state["metric"])
-        similar = gaussian(inputs, state["landmarks"], state["sharpness"])
+        similar = gaussian(inputs, state["centres"], state["sharpness"])
         yield block, similar.unflatten(0, (-1, steps))
 
 
