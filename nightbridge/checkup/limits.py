@@ -71,7 +71,7 @@ def _check_locks(path: Path) -> Finding:
     remedy = f"{_ELSEWHERE} Lustre has locks with the mount option `flock`."
     try:
         with locked(path, "a new file counts as locked"):
-            asking = [sys.executable, "-P", "-c", _ASK_IF_LOCKED, path]
+            asking = [sys.executable, "-P", "-c", _ASK_IF_LOCKED, str(path)]
             answer = subprocess.run(asking, capture_output=True, text=True).stdout
     except (InputError, OSError) as error:
         return finding("locks", "failed", f"A file cannot be locked: {error}. {remedy}")
