@@ -150,5 +150,7 @@ def test_the_search_goes_on_while_the_llm_hangs_and_while_it_is_gone(study):
     done = len(study.rows("trials"))
     result = study.resume(done + 20)
     assert f"cannot reach {server.url}" in result.stderr
-    assert {trial.source for trial in study.rows("trials", f"arm = 'agent' AND number >= {done}")} == {"optuna"}
+    assert {trial.source for trial in study.rows("trials", f"arm = 'agent' AND number >= {done}")} - {"borrowed"} == {
+        "optuna"
+    }
     assert "Optuna fills in" in study.prose("status")

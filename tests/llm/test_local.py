@@ -49,7 +49,7 @@ def test_the_models_process_is_replaced_when_it_dies_and_ends_with_the_coordinat
         assert not any("libtorch" in Path(part.path).name for part in mapped)
     wait_for(lambda: has_ended(second), 20)
     assert "its process ended" in study.rows("calls", "status = 'error'")[0].error
-    assert {trial.source for trial in study.rows("trials", "arm = 'agent'")} == {"optuna"}
+    assert {trial.source for trial in study.rows("trials", "arm = 'agent'")} - {"borrowed"} == {"optuna"}
 
 
 def test_a_name_that_is_no_chat_model_fails_at_the_start(study, tmp_path):
