@@ -96,7 +96,8 @@ def on_test(record: Record, trial: Trial) -> dict[str, Any]:
         store = open_splits(study.facts["store"], splits, study.registration)
         ends = np.cumsum([len(ids) for ids in splits.values()])
         videos = dict(zip(splits, np.split(np.arange(ends[-1]), ends[:-1]), strict=True))
-        weights, family = weights_of(record, trial, "best").content, family_of(record, trial.config)
+        family = family_of(record, trial.config)
+        weights = weights_of(record, trial, family, "best").content
         heads = Heads()  # its sandbox lasts as long as it does
         held_out = HeldOut(store, study.registration, trial.config, weights, family, heads)
         tally = held_out.measure(videos["train"], videos["test"]).tallies[study.objective]
