@@ -28,7 +28,7 @@ from nightbridge.devices import describe_device, open_device
 from nightbridge.features.shapes import make_scenes, render
 from nightbridge.features.store import open_store
 
-SECONDS = {"agreement": 60, "throughput": 180, "search": 110, "extraction": 120}  # the most for each part
+SECONDS = {"agreement": 80, "throughput": 170, "search": 110, "extraction": 120}  # the most for each part
 
 
 @dataclass(frozen=True)
