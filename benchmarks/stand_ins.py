@@ -36,7 +36,7 @@ CASES = {
 def main(folder: Path) -> None:
     torch.set_num_threads(1)
     for name, (inputs, changes) in CASES.items():
-        study = register(Settings(features=folder, inputs=inputs, thresholds={"t2v_r1": "20%"}))
+        study = register(Settings(features=folder, inputs=inputs, thresholds={"t2v_r1": "20%"}, llm="none"))
         space, registration = Space(DataShape(**study["facts"]["shape"])), study["registration"]
         store = open_splits(folder, {split: study["splits"][split] for split in ("train", "val")}, registration)
         cache, config = FeatureCache(store, torch.device("cpu")), space.validate(changes)

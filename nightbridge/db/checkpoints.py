@@ -88,7 +88,8 @@ class Checkpoints(CheckpointFiles):
 
     def _beyond_limits(self, best_first: Sequence[Any], protected: Collection[int]) -> list[Any]:
         """The rows for which there is no room. Sets `floor`."""
-        kept, beyond = [row for row in best_first if row.trial in protected], []
+        kept = [row for row in best_first if row.trial in protected]
+        beyond: list[Any] = []
         for row in best_first:
             if row.trial not in protected:
                 full = len(kept) >= self._max_count or sum(each.bytes for each in kept) + row.bytes > self._max_bytes

@@ -21,6 +21,7 @@ from nightbridge.files import sha256
 from nightbridge.study.registration import Registration
 
 T = schema.trials.c
+OLD_INTERVALS = "These intervals are from release 0.1.0, and too narrow if groups are few. `verdict` takes new ones."
 BEST_FIRST = (T.score.desc(), T.number)
 
 
@@ -151,6 +152,8 @@ class Record:
         if row is None:
             return None
         result = row.result | {"reads_clip": trial.reads_clip}
+        if row.ledger_key is None and "verdict" in result:
+            result["notes"] = [*result["notes"], OLD_INTERVALS]
         return {**result, "verdict": verdict_of(result)}
 
     def _present_weights(self, trial: Trial) -> str | None:

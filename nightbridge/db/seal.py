@@ -32,13 +32,14 @@ def seal(writer: Writer, features: Path | str) -> int:
     from nightbridge.study.extras import open_extras
 
     store, splits = open_store(features), writer.splits()
-    marks = np.union1d(_marks(writer), marks_of(store.select(splits["test"])))
+    test = store.select(splits["test"])
+    marks = np.union1d(_marks(writer), marks_of(test))
     writer.change(schema.study, seal=marks.astype(MARK).tobytes())
     if not writer.signatures():
         registration = writer.study.registration
         seen = [store.select([*splits["train"], *splits["val"]])]
         seen += [extra.store for extra in open_extras(features, registration)]
-        writer.change(schema.study, signatures={array: signed(seen, array) for array in registration.variants})
+        writer.change(schema.study, signatures={array: signed(seen, test, array) for array in registration.variants})
     return openings(writer)
 
 

@@ -14,6 +14,7 @@ import numpy as np
 from nightbridge.evaluation.metrics import RETENTION
 
 TAIL = 0.025
+_FEW_GROUPS = 14  # set by benchmarks/intervals.py
 _ROUNDING = 1e-6
 
 
@@ -84,16 +85,17 @@ def difference(first: Tally, second: Tally) -> Interval:
 def unbounded_interval(tally: Tally) -> Interval:
     """For a continuous measure, such as cosine, whose own limits lie too far off to be of use.
 
-    The unseen group lies twice as far from the mean as any seen one. The result is no narrower than Student's.
+    The unseen group lies twice as far from the mean as any seen one, and further where few are seen, since those
+    say little of the tails. The result is no narrower than Student's.
     """
     from scipy.special import stdtrit
 
     values, sizes = _linearised(tally, tally.counts if (tally.counts >= 0).all() else np.ones(len(tally.counts)))
     if len(values) < 2:
         return Interval(value=tally.value, low=np.nan, high=np.nan)
-    reach = max(2 * np.abs(values - tally.value).max(), _ROUNDING)
-    found = _between(tally.value - reach, tally.value + reach, values, sizes)
     effective_groups = max(sizes.sum() ** 2 / (sizes @ sizes), 2)
+    reach = max((2 + _FEW_GROUPS / effective_groups) * np.abs(values - tally.value).max(), _ROUNDING)
+    found = _between(tally.value - reach, tally.value + reach, values, sizes)
     margin = float(stdtrit(effective_groups - 1, 1 - TAIL)) * standard_error(tally)
     low, high = min(found["low"], tally.value - margin), max(found["high"], tally.value + margin)
     return Interval(value=tally.value, low=low, high=high)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
@@ -28,7 +29,7 @@ def _feature_rows(videos: Store) -> Iterable[bytes]:
 def _caption_keys(videos: Store) -> Iterable[bytes]:
     """What stays when videos are encoded again, in another way or on another device."""
     ids, words, rows = videos.videos["video_id"].tolist(), videos.captions["caption"].tolist(), videos.rows(TEXT)
-    own = videos.captions.groupby("video").indices
+    own: dict[Any, Any] = videos.captions.groupby("video").indices
     texts = {video: repr(sorted(words[caption] for caption in captions)) for video, captions in own.items()}
     uses = Counter(texts.values())
     for video, captions in own.items():

@@ -41,9 +41,10 @@ def signatures(store: Store, array: str, centre: Sequence[float] | np.ndarray) -
     return np.concatenate(parts)
 
 
-def signed(stores: list[Store], array: str) -> dict[str, Any]:
-    """Signatures of the videos of the study's own store, which comes first, and of extra stores of videos."""
-    centre, videos = centre_of(stores[0], array), {}
+def signed(stores: list[Store], test: Store, array: str) -> dict[str, Any]:
+    """Signatures of the study's own store, which comes first, of extra videos, and of the test split."""
+    centre = centre_of(stores[0], array)
+    videos: dict[str, str] = {}
     for store in stores:
         if array in store.arrays and store.arrays[array].shape[1] == stores[0].arrays[array].shape[1]:
             room = np.arange(min(len(store.videos), MAX_SIGNED - len(videos)))
@@ -51,7 +52,9 @@ def signed(stores: list[Store], array: str) -> dict[str, Any]:
             for video, signature in zip(part.videos["video_id"], signatures(part, array, centre), strict=True):
                 name = mark(video) if mark(video) not in videos else mark(f"{len(videos)} {video}")
                 videos[name] = signature.tobytes().hex()
-    return {"array": array, "centre": centre.tolist(), "videos": videos}
+    sealed = zip(test.videos["video_id"], signatures(test, array, centre), strict=True)
+    tested = {mark(video): signature.tobytes().hex() for video, signature in sealed}
+    return {"array": array, "centre": centre.tolist(), "videos": videos, "test": tested}
 
 
 def distances(first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -70,9 +70,9 @@ def _of_model(model: ModelFolder, store: Store, split: str | None) -> dict[str, 
     protocol = _within_reach(protocol, len(held))
     part = store.take(np.concatenate([train, held]))
     require_finite(part, [*model.arrays, TEXT])
-    openings = Ledger().open(marks_of(store.take(held)))[1]  # before anything is seen
-
     weights = HeldOut(part, protocol, model.config, model.weights, model.family, Heads())
+
+    _, openings = Ledger().open(marks_of(store.take(held)))  # before anything is seen
     measured = weights.measure(np.arange(len(train)), len(train) + np.arange(len(held)))
     notes = [f"{left_out:,} videos are left out: the model trained or was chosen on them, or on related ones."]
     notes = notes if left_out else []
@@ -98,7 +98,7 @@ def _of_vectors(path: Path, store: Store, split: str | None) -> dict[str, Any]:
     )
     part = store.take(held)
     require_finite(part, [TEXT])
-    openings = Ledger().open(marks_of(part))[1]
+    _, openings = Ledger().open(marks_of(part))
     measured = measure_vectors(part, protocol, given.vectors[held], given.bias[held], given.text)
     notes = ["Plain vectors do not say what their system trained on, so no video is left out for that."]
     if missing:

@@ -154,7 +154,7 @@ def _described(hits: list[Hit], store: Store) -> list[Hit]:
     found = store.select(ids)
     paths = dict(zip(ids, found.videos["path"], strict=True))
     firsts = found.captions.drop_duplicates("video")
-    captions = {ids[row.video]: row.caption for row in firsts.itertuples()}
+    captions = {ids[video]: text for video, text in zip(firsts["video"], firsts.get("caption", []), strict=True)}
     return [replace(hit, path=paths[hit.video] or None, caption=captions.get(hit.video)) for hit in hits]
 
 

@@ -19,6 +19,7 @@ FORMAT = 2
 DESCRIPTION, WEIGHTS, ENCODERS = "model.json", "weights.safetensors", "encoders.json"
 CARD, AUDIT, SPLITS = "README.md", "audit.json", "splits.json"
 Scores = dict[str, float | None]
+Signature = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 Checked = TypeVar("Checked", bound=BaseModel)
 
 
@@ -95,7 +96,8 @@ class Signatures(BaseModel):
 
     array: str
     centre: list[float]
-    videos: dict[str, Annotated[str, Field(pattern="^[0-9a-f]{64}$")]]  # by the `mark` of their ids
+    videos: dict[str, Signature]  # of all that trained or validated, by the `mark` of their ids
+    test: dict[str, Signature] = {}
 
 
 class Splits(BaseModel):
@@ -104,7 +106,7 @@ class Splits(BaseModel):
     train: list[str] = []  # with the validation videos, after a refit
     val: list[str] = []
     test: list[str] = []
-    signatures: Signatures | None = None  # of all that trained or validated
+    signatures: Signatures | None = None
 
 
 class Audit(BaseModel):

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from nightbridge.errors import InputError
 from nightbridge.evaluation import signatures
 from nightbridge.features.store import Store
 from nightbridge.model.layout import Splits
@@ -13,17 +14,27 @@ def seen_videos(splits: Splits, store: Store) -> np.ndarray:
     The model's own test videos stay unseen: its study has already decided on them.
     """
     marks = np.array([signatures.mark(video) for video in store.videos["video_id"]])
-    if splits.signatures is None:
-        seen = np.isin(marks, [*splits.train, *splits.val])
+    if splits.signatures is None or splits.signatures.array not in store.arrays:
+        seen, is_test = np.isin(marks, [*splits.train, *splits.val]), np.isin(marks, splits.test)
     else:
         known = splits.signatures
+        if len(known.centre) != store.arrays[known.array].shape[2]:
+            raise InputError("The model's splits.json is damaged. Export the model again.")
         found = signatures.signatures(store, known.array, known.centre)
-        theirs = np.frombuffer(bytes.fromhex("".join(known.videos.values())), np.uint8).reshape(-1, signatures.BYTES)
-        seen = signatures.is_among(found, theirs)
-        # Two data sets may well both have a `video1`, so an id alone proves nothing.
-        places = {name: place for place, name in enumerate(known.videos)}
-        named = np.flatnonzero(np.isin(marks, list(places)))
-        namesakes = theirs[[places[name] for name in marks[named]]]
-        seen[named] |= signatures.distances(found[named], namesakes) <= signatures.SAME_IF_NAMED_ALIKE
+        seen = signatures.is_among(found, _unpacked(known.videos)) | _is_namesake(marks, found, known.videos)
+        is_test = _is_namesake(marks, found, known.test)
     groups = store.videos["group"]
-    return groups.isin(groups[seen]).to_numpy() & ~np.isin(marks, splits.test)
+    return groups.isin(groups[seen]).to_numpy() & ~is_test
+
+
+def _is_namesake(marks: np.ndarray, found: np.ndarray, known: dict[str, str]) -> np.ndarray:
+    """Whether each video has a known one's id and looks like it. Two data sets may well both have a `video1`."""
+    places = {name: place for place, name in enumerate(known)}
+    alike = np.isin(marks, list(places))
+    namesakes = _unpacked(known)[[places[name] for name in marks[alike]]]
+    alike[alike] = signatures.distances(found[alike], namesakes) <= signatures.SAME_IF_NAMED_ALIKE
+    return alike
+
+
+def _unpacked(known: dict[str, str]) -> np.ndarray:
+    return np.frombuffer(bytes.fromhex("".join(known.values())), np.uint8).reshape(-1, signatures.BYTES)
