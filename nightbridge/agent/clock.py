@@ -11,7 +11,7 @@ from nightbridge import awake
 from nightbridge.db.schema import launches, trials
 from nightbridge.db.writer import Writer, now
 
-PACKAGES = ("nightbridge", "torch", "numpy", "optuna", "openai", "sqlalchemy", "transformers", "open_clip_torch")
+PACKAGES = ("nightbridge", "torch", "numpy", "optuna", "sqlalchemy", "transformers", "open_clip_torch")
 
 
 class Clock:

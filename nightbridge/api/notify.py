@@ -25,7 +25,7 @@ def notify(settings: Settings, run: Path, reason: str, detail: str | None) -> No
     url = settings.notify.get_secret_value() if settings.notify else os.environ.get(VARIABLE)
     if not url:
         return
-    message = {"run": str(run.resolve()), "reason": reason, "detail": detail} | _progress(run)
+    message: dict[str, Any] = {"run": str(run.resolve()), "reason": reason, "detail": detail} | _progress(run)
     text = f"nightbridge: the search in {run} has ended ({reason}{f': {detail}' if detail else ''})."
     if message.get("score") is not None:
         text += f" The winner has {message['objective']} {percent(message['score'])}% on validation."

@@ -25,9 +25,12 @@ class Proposer(Protocol):
 
     def began(self, trial: Trial) -> None:
         """A trial of its arm has started."""
+        return None
 
     def ended(self, trial: Trial) -> None:
         """A trial of its arm is complete, pruned or failed."""
+        return None
 
     def cross_validated(self, trial: Trial, score: float) -> None:
         """A complete trial of its arm has this score over all folds."""
+        return None
