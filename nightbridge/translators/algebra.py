@@ -4,8 +4,13 @@ On a CPU torch calls MKL, which leaves half of an AMD processor's width unused. 
 SciPy's LAPACK use all of it.
 """
 
+from collections.abc import Callable
+from typing import Any
+
 import torch
+import torch.nn.functional as F
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 _HAS_ONEDNN = torch.backends.cpu.get_cpu_capability() == "AVX512" and hasattr(torch.ops.mkldnn, "_linear_pointwise")
 _FEW_MULTIPLICATIONS = 1 << 21  # below this, preparing a kernel takes longer than it saves
@@ -20,6 +25,16 @@ def product(left: Tensor, right: Tensor, offset: Tensor | None = None) -> Tensor
     weight = right.T if right.T.is_contiguous() else right.contiguous().T
     offset = None if offset is None else offset.expand(len(weight)).contiguous()
     return torch.ops.mkldnn._linear_pointwise(left, weight, offset, "none", [], "")
+
+
+class QuickLayers(TorchFunctionMode):
+    """Within it, a network's linear layers go through `product`."""
+
+    def __torch_function__(self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if function is F.linear and len(args) == 3 and args[1].shape[1:] == args[0].shape[-1:]:
+            inputs, weight, bias = args
+            return product(inputs.reshape(-1, weight.shape[1]), weight.T, bias).view(*inputs.shape[:-1], len(weight))
+        return function(*args, **(kwargs or {}))
 
 
 def scatter_of(rows: Tensor) -> Tensor:
@@ -63,5 +78,6 @@ def solved(scatter: Tensor, cross: Tensor) -> Tensor:
 
 def _are_plain(*tensors: Tensor) -> bool:
     """Whether they are float32 on the CPU, and torch need neither follow gradients nor reduce the precision."""
-    are_plain = all(each.is_cpu and each.dtype == torch.float32 and not each.requires_grad for each in tensors)
-    return are_plain and not torch.is_autocast_enabled("cpu")
+    if torch.is_autocast_enabled("cpu") or (torch.is_grad_enabled() and any(each.requires_grad for each in tensors)):
+        return False
+    return all(each.is_cpu and each.dtype == torch.float32 for each in tensors)

@@ -6,6 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from nightbridge.translators.interface import Span
+
 
 class Dropout(nn.Module):
     """Like nn.Dropout with the rate rounded to 1/32768, but it draws four units' lots at once, which a CPU feels."""
@@ -35,3 +37,7 @@ class Block(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return x + self.body(x)
+
+    def pooled(self, x: Tensor, span: Span) -> Tensor:
+        """The same as `span.pool(self(x))`. The last layer is linear, so it need see only the mean."""
+        return span.pool(x) + self.body[-1](span.pool(self.body[:-1](x)))

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from nightbridge.search_space.cost import starts_from_ridge
 from nightbridge.search_space.family import Family
 from nightbridge.text import one_line
-from nightbridge.translators.algebra import product
+from nightbridge.translators.algebra import QuickLayers, product
 from nightbridge.translators.families import ridge
 from nightbridge.translators.interface import Batch
 from nightbridge.translators.least_squares import affine
@@ -157,7 +157,7 @@ class NetworkHead:
 
     @torch.no_grad()
     def translate(self, batch: Batch) -> Tensor:
-        with blamed_on(self._family):
+        with blamed_on(self._family), QuickLayers():
             return self._model.eval()(batch).float()
 
     def tensors(self, part: Part) -> Tensors:

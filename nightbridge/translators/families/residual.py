@@ -1,7 +1,7 @@
 """Residual blocks, for each time step or after pooling."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 from torch import Tensor, nn
 
@@ -30,4 +30,5 @@ class Network(nn.Module):
         self.layers = nn.Sequential(nn.Linear(inputs, width), *layers)
 
     def forward(self, tokens: Tensor, span: Span) -> Tensor:
-        return span.pool(self.layers(tokens))
+        last = cast(Block, self.layers[-1])
+        return last.pooled(self.layers[:-1](tokens), span)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 import torch
 import torch.nn.functional as F
@@ -41,7 +41,11 @@ class Attention(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         query, key, value = self.enter(x).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
-        return x + self.leave(F.scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2))
+        if query.is_cpu and query.dtype == torch.bfloat16:  # there torch's fused attention is several times slower
+            attended = (query @ key.mT / math.sqrt(query.shape[-1])).softmax(-1) @ value
+        else:
+            attended = F.scaled_dot_product_attention(query, key, value)
+        return x + self.leave(attended.transpose(1, 2).flatten(2))
 
 
 class Network(nn.Module):
@@ -58,4 +62,6 @@ class Network(nn.Module):
         self.layers, self.hidden_features = nn.Sequential(*layers), width
 
     def forward(self, tokens: Tensor, span: Span) -> Tensor:
-        return span.pool(self.layers(self.enter(tokens) + self.positions[: tokens.shape[1]]))
+        steps = self.enter(tokens) + self.positions[: tokens.shape[1]]
+        last = cast(Block, self.layers[-1])
+        return last.pooled(self.layers[:-1](steps), span)
