@@ -98,7 +98,7 @@ def test_noise_in_the_test_captions_changes_no_trial_and_no_prompt(tmp_path):
             is_test = captions["video_id"].str[1:].astype(int) % 5 == 4
             text[is_test] = np.random.default_rng(0).normal(size=text[is_test].shape)
             np.save(store / "clip_captions.npy", text)
-            captions.assign(caption=captions["caption"].mask(is_test, "noise")).to_csv(
+            captions.assign(caption=captions["caption"].mask(is_test, "noise " + captions["video_id"])).to_csv(
                 store / "captions.csv", index=False
             )
         with serving(at_random()) as server:
@@ -125,6 +125,7 @@ def test_noise_in_the_test_captions_changes_no_trial_and_no_prompt(tmp_path):
 def test_a_small_space_is_exhausted_with_a_live_display(store, tmp_path):
     fixed = {"sampler": "all", "target": "caption_mean", "bank": "none", "whiten": 0, "whiten_query": 0, "distil": 0}
     space = fixed | {"family": "ridge", "whiten_floor": 1, "steadiness": 0, "centre": True, "penalty": [1, 2]}
+    space |= {"scale_targets": False, "refine": 0}
     study = write_study(tmp_path / "study.yaml", store, space=space)
     terminal, inner = pty.openpty()
     shown = b""
