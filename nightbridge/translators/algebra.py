@@ -12,6 +12,8 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from nightbridge.blocks import blocks
+
 _HAS_ONEDNN = torch.backends.cpu.get_cpu_capability() == "AVX512" and hasattr(torch.ops.mkldnn, "_linear_pointwise")
 _FEW_MULTIPLICATIONS = 1 << 21  # below this, preparing a kernel takes longer than it saves
 _SCATTER_BAND = 256  # columns
@@ -41,11 +43,14 @@ def scatter_of(rows: Tensor) -> Tensor:
     """rows.T @ rows. It is symmetric, so little more than half is computed."""
     if not (_HAS_ONEDNN and _are_plain(rows)):
         return rows.T @ rows
-    columns, scatter = rows.T.contiguous(), rows.new_empty(rows.shape[1], rows.shape[1])
-    for start in range(0, len(columns), _SCATTER_BAND):
-        band = slice(start, start + _SCATTER_BAND)
-        part = product(columns[start:], columns[band].T)
-        scatter[start:, band], scatter[band, start:] = part, part.T
+    scatter = rows.new_zeros(rows.shape[1], rows.shape[1])
+    bands = [slice(start, start + _SCATTER_BAND) for start in range(0, len(scatter), _SCATTER_BAND)]
+    for block in blocks(*rows.shape):
+        columns = rows[block].T.contiguous()
+        for band in bands:
+            scatter[band.start :, band] += product(columns[band.start :], columns[band].T)
+    for band in bands:
+        scatter[band, band.stop :] = scatter[band.stop :, band].T
     return scatter
 
 

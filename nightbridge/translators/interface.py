@@ -48,6 +48,12 @@ class Train(Protocol):
     def tokens(self) -> Tensor:
         """videos x steps x inputs"""
 
+    def tokens_of(self, videos: Tensor) -> Tensor:
+        """`tokens[videos]`, without holding them all"""
+
+    def frames_of(self, videos: Tensor) -> Tensor | None:
+        """`frames[videos]`, likewise"""
+
     @property
     def means(self) -> Tensor:
         """videos x inputs: the mean over time"""

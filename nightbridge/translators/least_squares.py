@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from nightbridge.translators.algebra import product, solved
+from nightbridge.blocks import blocks
+from nightbridge.translators.algebra import product, scatter_of, solved
 from nightbridge.translators.interface import Moments, Train
 
 State = dict[str, Tensor]
@@ -26,6 +27,15 @@ def linear_moments(train: Train, config: Mapping[str, Any]) -> Moments:
         cross += extra.cross
     penalise(scatter, config["penalty"], variance)
     return Moments(scatter, cross)
+
+
+def add_rows(moments: Moments, inputs: Tensor, targets: Tensor, weight: float) -> None:
+    """Add these examples, around their own mean, to the sums. It centres `inputs` in place, since they may be many."""
+    inputs -= inputs.mean(0)
+    targets = centred(targets)
+    moments.scatter.add_(scatter_of(inputs), alpha=weight)
+    for block in blocks(*inputs.shape):
+        moments.cross.add_(product(inputs[block].T, targets[block]), alpha=weight)
 
 
 def penalise(scatter: Tensor, penalty: float, variance: Tensor) -> None:

@@ -1,6 +1,6 @@
 """A training set as one configuration's family sees it. It holds no held-out video and no caption of one."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property, partial
 from typing import Any
 
@@ -34,11 +34,10 @@ class TrainingData:
 
     @cached_property
     def tokens(self) -> Tensor:
-        loader, spans = self._loader, self._set.spans
-        tokens = torch.empty(len(spans), loader.steps, loader.width, device=self._features.device)
-        for block in blocks(len(spans), loader.stored_steps * loader.width):
-            tokens[block] = loader.batch(spans[block]).tokens
-        return tokens
+        return self._whole(self.tokens_of, self._loader.steps, self._loader.width)
+
+    def tokens_of(self, videos: Tensor) -> Tensor:
+        return self.batch(videos).tokens
 
     @cached_property
     def means(self) -> Tensor:
@@ -58,9 +57,13 @@ class TrainingData:
 
     @cached_property
     def frames(self) -> Tensor | None:
+        first = self.frames_of(torch.arange(1))
+        return None if first is None else self._whole(self.frames_of, *first.shape[1:])
+
+    def frames_of(self, videos: Tensor) -> Tensor | None:
         if FRAMES not in self._features.store.arrays:
             return None
-        spans, picks = self._set.spans, self._loader.picks
+        spans, picks = self._set.spans[videos], self._loader.picks
         frames = self._features.tokens(FRAMES, spans.video)
         frames = frames[:, spaced(frames.shape[1], self._loader.stored_steps)]
         if spans.bounds is not None:
@@ -123,6 +126,13 @@ class TrainingData:
     def extras(self) -> list[Extra]:
         kinds = [[rows for rows in self._extras if rows.group.is_stills == is_stills] for is_stills in (False, True)]
         return [self._sample(kind) for kind in kinds if kind]
+
+    def _whole(self, part_of: Callable[[Tensor], Any], steps: int, width: int) -> Tensor:
+        """examples x steps x width, filled in block by block."""
+        whole = torch.empty(len(self._set), steps, width, device=self._features.device)
+        for block in blocks(len(whole), self._loader.stored_steps * width):
+            whole[block] = part_of(torch.arange(block.start, block.stop))
+        return whole
 
     def _sample(self, kind: list[ExtraRows]) -> Extra:
         """The same share of each store's rows."""

@@ -50,6 +50,14 @@ class RemoteTrainingData:
             span = Span(span.video_mean[rows], span.bounds[rows], None if span.weights is None else span.weights[rows])
         return Batch(tokens.index_select(0, rows), means[rows], span)
 
+    def tokens_of(self, videos: Tensor) -> Tensor:
+        tokens: Tensor = self._ask("tokens_of", videos)
+        return tokens
+
+    def frames_of(self, videos: Tensor) -> Tensor | None:
+        frames: Tensor | None = self._ask("frames_of", videos)
+        return frames
+
     def caption_rows(self, rows: Tensor) -> Tensor:
         captions: Tensor = self.captions
         return captions[rows]

@@ -11,12 +11,12 @@ from torch import Tensor
 
 from nightbridge.blocks import blocks
 from nightbridge.features.samplers import spaced
-from nightbridge.translators.algebra import cholesky, divided, product, scatter_of
+from nightbridge.translators.algebra import cholesky, divided
 from nightbridge.translators.interface import Moments, Train
 from nightbridge.translators.least_squares import (
     State,
+    add_rows,
     affine,
-    centred,
     gaussian,
     penalise,
     solve,
@@ -33,9 +33,9 @@ MAX_LANDMARKS = 2048
 
 
 def fit(train: Train, config: Mapping[str, Any]) -> State:
-    groups = [(train.means, train.targets, 1.0), *((e.tokens.mean(1), e.targets, e.weight) for e in train.extras)]
-    rows = torch.cat([inputs for inputs, _, _ in groups])
-    landmarks = rows[spaced(len(rows), min(len(rows), MAX_LANDMARKS))]
+    groups = [(e.tokens[:, 0], e.targets, e.weight) for e in train.extras]
+    landmarks = torch.cat([train.means, *(inputs for inputs, _, _ in groups)])
+    landmarks = landmarks[spaced(len(landmarks), min(len(landmarks), MAX_LANDMARKS))]
     sharpness = config["gamma"] / (train.scatter.trace() / max(1, len(train.means) - 1)).clamp_min(1e-12)[None]
     among = gaussian(landmarks, landmarks, sharpness)
     among.diagonal().add_(1e-4 + 1e-6 * len(among))
@@ -43,17 +43,20 @@ def fit(train: Train, config: Mapping[str, Any]) -> State:
 
     def features_of(inputs: Tensor) -> Tensor:
         """rows x landmarks: their dot products are the kernel."""
-        similar = (gaussian(inputs[block], landmarks, sharpness) for block in blocks(len(inputs), len(landmarks)))
-        return torch.cat([divided(part, root, upper=True) for part in similar])
+        features = inputs.new_empty(len(inputs), len(landmarks))
+        for block in blocks(len(inputs), len(landmarks)):
+            features[block] = divided(gaussian(inputs[block], landmarks, sharpness), root, upper=True)
+        return features
 
+    moments = Moments(root.new_zeros(root.shape), root.new_zeros(len(root), train.targets.shape[1]))
     own = features_of(train.means)
-    scatter, cross = root.new_zeros(root.shape), root.new_zeros(len(root), train.targets.shape[1])
+    own_mean = own.mean(0, keepdim=True)
+    add_rows(moments, own, train.targets, 1)
+    variance = moments.scatter.trace() / len(own)
     for inputs, targets, weight in groups:
-        features = centred(own if inputs is train.means else features_of(inputs))
-        scatter.add_(scatter_of(features), alpha=weight)
-        cross.add_(product(features.T, centred(targets)), alpha=weight)
-    penalise(scatter, config["penalty"], centred(own).square().sum() / len(own))
-    state = with_intercept(solve(Moments(scatter, cross)), own, train.targets)
+        add_rows(moments, features_of(inputs), targets, weight)
+    penalise(moments.scatter, config["penalty"], variance)
+    state = with_intercept(solve(moments), own_mean, train.targets)
     state["weight"] = divided(state["weight"].T, root.T, upper=False).T
     return state | {"landmarks": landmarks, "sharpness": sharpness}
 

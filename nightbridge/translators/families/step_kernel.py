@@ -4,8 +4,8 @@ Distances are taken after damping what changes within a video, and stretching wh
 The kernel's centres are drawn at random, as in Nystroem's method but not from the rows themselves.
 """
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -16,6 +16,7 @@ from nightbridge.translators.algebra import cholesky, product, scatter_of
 from nightbridge.translators.interface import Extra, Moments, Train
 from nightbridge.translators.least_squares import (
     State,
+    add_rows,
     affine,
     centred,
     deviations,
@@ -71,12 +72,39 @@ COST = {
 MAX_STEPS = 8192  # of each kind of video, whose deviations from their video's mean are examples
 
 
+class _Group(NamedTuple):
+    """Examples of one kind. They are read in blocks, since all their time steps may not fit in memory."""
+
+    tokens_of: Callable[[Tensor], Tensor]
+    frames_of: Callable[[Tensor], Tensor | None]
+    targets: Tensor
+    weight: float
+
+    @classmethod
+    def of(cls, extra: Extra) -> "_Group":
+        frames = extra.frames
+        return cls(
+            extra.tokens.__getitem__, lambda rows: None if frames is None else frames[rows], extra.targets, extra.weight
+        )
+
+    @property
+    def steps(self) -> int:
+        return self.tokens_of(torch.arange(1)).shape[1]
+
+    def some_steps(self) -> Tensor:
+        """At most MAX_STEPS x inputs, evenly spaced."""
+        steps = self.steps
+        total = len(self.targets) * steps
+        chosen = torch.from_numpy(spaced(total, min(total, MAX_STEPS))).split(256)
+        return torch.cat([self.tokens_of(part // steps)[torch.arange(len(part)), part % steps] for part in chosen])
+
+
 def fit(train: Train, config: Mapping[str, Any]) -> State:
     metric = _metric(train, config)
-    groups = [Extra(train.tokens, train.targets, train.frames, 1.0), *train.extras]
-    rows = torch.cat([_evenly(group.tokens.flatten(0, 1), MAX_STEPS) for group in groups])
-    landmarks = product(_drawn_like(rows, config["landmarks"]), metric)
-    spread = product(_evenly(train.tokens.flatten(0, 1), MAX_STEPS), metric).var(0).sum()
+    groups = [_Group(train.tokens_of, train.frames_of, train.targets, 1.0), *map(_Group.of, train.extras)]
+    samples = [group.some_steps() for group in groups]
+    landmarks = product(_drawn_like(torch.cat(samples), config["landmarks"]), metric)
+    spread = product(samples[0], metric).var(0).sum()
     state = {"metric": metric, "centres": landmarks, "sharpness": config["gamma"] / spread.clamp_min(1e-12)[None]}
 
     scatter = gaussian(landmarks, landmarks, state["sharpness"]) * (config["penalty"] * config["gamma"])
@@ -87,7 +115,8 @@ def fit(train: Train, config: Mapping[str, Any]) -> State:
 
 
 def translate(state: State, tokens: Tensor, config: Mapping[str, Any]) -> Tensor:
-    return affine(state, torch.cat([similar.mean(1) for _, similar in _similarities(state, tokens)]))
+    runs = blocks(len(tokens), tokens.shape[1] * len(state["centres"]))
+    return affine(state, torch.cat([_similarities(state, tokens[run]).mean(1) for run in runs]))
 
 
 def _metric(train: Train, config: Mapping[str, Any]) -> Tensor:
@@ -106,37 +135,28 @@ def _drawn_like(rows: Tensor, count: int) -> Tensor:
     return product(torch.randn(count, rows.shape[1]).to(rows.device), cholesky(covariance).T, rows.mean(0))
 
 
-def _add_group(moments: Moments, state: State, group: Extra, config: Mapping[str, Any]) -> Tensor:
-    """Add its rows and some of their time steps to the sums. Returns rows x landmarks: each row's mean similarity."""
-    rows, steps, _ = group.tokens.shape
-    kept = min(rows, max(1, MAX_STEPS // steps)) if steps > 1 and config.get("steadiness") else 0
-    is_kept = torch.zeros(rows, dtype=torch.bool, device=group.tokens.device)
-    is_kept[spaced(rows, kept) if kept else []] = True
-    means = []
-    for block, similar in _similarities(state, group.tokens):
-        means.append(similar.mean(1))
-        if kept:
-            changes = deviations(similar[is_kept[block]])
-            weight = group.weight * config["steadiness"] * rows / (kept * steps)
-            moments.scatter.add_(scatter_of(changes), alpha=weight)
-            if group.frames is not None:
-                seen = deviations(group.frames[block][is_kept[block]])
-                moments.cross.add_(product(changes.T, seen), alpha=weight * config.get("distil", 0))
-    features = torch.cat(means)
-    inputs = centred(features)
-    moments.scatter.add_(scatter_of(inputs), alpha=group.weight)
-    moments.cross.add_(product(inputs.T, centred(group.targets)), alpha=group.weight)
-    return features
+def _add_group(moments: Moments, state: State, group: _Group, config: Mapping[str, Any]) -> Tensor:
+    """Add its rows and some of their time steps to the sums. Returns 1 x landmarks: their mean similarity."""
+    count, steps = len(group.targets), group.steps
+    kept = min(count, max(1, MAX_STEPS // steps)) if steps > 1 and config.get("steadiness") else 0
+    is_kept = torch.zeros(count, dtype=torch.bool)
+    is_kept[spaced(count, kept) if kept else []] = True
+    features, changes = group.targets.new_empty(count, len(state["centres"])), []
+    for block in blocks(count, steps * len(state["centres"])):
+        similar = _similarities(state, group.tokens_of(torch.arange(block.start, block.stop)))
+        features[block] = similar.mean(1)
+        changes.append(deviations(similar[is_kept[block]]))
+    if kept:
+        inputs, frames = torch.cat(changes), group.frames_of(is_kept.nonzero()[:, 0])
+        seen = inputs.new_zeros(len(inputs), group.targets.shape[1]) if frames is None else deviations(frames)
+        weight = group.weight * config["steadiness"] * count / (kept * steps)
+        add_rows(moments, inputs, config.get("distil", 0) * seen, weight)
+    mean = features.mean(0, keepdim=True)
+    add_rows(moments, features, group.targets, group.weight)
+    return mean
 
 
-def _similarities(state: State, tokens: Tensor) -> Iterator[tuple[slice, Tensor]]:
-    """Runs of rows, each with rows x steps x landmarks."""
-    rows, steps, _ = tokens.shape
-    for block in blocks(rows, steps * len(state["centres"])):
-        inputs = product(tokens[block].flatten(0, 1), state["metric"])
-        similar = gaussian(inputs, state["centres"], state["sharpness"])
-        yield block, similar.unflatten(0, (-1, steps))
-
-
-def _evenly(rows: Tensor, most: int) -> Tensor:
-    return rows[spaced(len(rows), min(len(rows), most))]
+def _similarities(state: State, tokens: Tensor) -> Tensor:
+    """rows x steps x inputs -> rows x steps x landmarks"""
+    inputs = product(tokens.flatten(0, 1), state["metric"])
+    return gaussian(inputs, state["centres"], state["sharpness"]).unflatten(0, tokens.shape[:2])
