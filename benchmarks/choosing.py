@@ -34,6 +34,7 @@ def true_score_of_winner(store: Path, seed: int, fits: int) -> float:
     with (
         tempfile.TemporaryDirectory() as run,
         contextlib.redirect_stderr(io.StringIO()),
+        mock.patch("nightbridge.agent.explanation.MOST_OF_BUDGET", 0),
         mock.patch("nightbridge.agent.search.Search._trials_left", lambda _: len(done) < fits),
     ):
         simulate(store, run, Simulated(world, fault=count), seed=seed, budget={"until": "spent"})

@@ -18,7 +18,8 @@ from nightbridge.search_space.parameter import Config, Parameter
 BEST, LATEST, SLACK = 20, 80, 120  # the trials that TPE sees; it forgets the others when there are SLACK more
 STARTUP = 6
 CANDIDATES = 16  # drawn for each suggestion
-TRIALS_PER_EXTRA_SUGGESTION, MOST_AT_ONCE = 30, 24
+FEWEST_AT_ONCE, MOST_AT_ONCE = 3, 24  # suggestions from one fit; some will be passed over as near copies
+TRIALS_PER_EXTRA_SUGGESTION = 15
 
 
 class _Sampler(TPESampler):
@@ -87,7 +88,7 @@ class FamilyTPE:
 
     def ask(self) -> Config:
         if self._parameters and not self._ready:
-            count = min(MOST_AT_ONCE, 1 + self._told // TRIALS_PER_EXTRA_SUGGESTION)
+            count = min(MOST_AT_ONCE, FEWEST_AT_ONCE + self._told // TRIALS_PER_EXTRA_SUGGESTION)
             sampler = _Sampler(count, int(self._rng.integers(2**32)))
             failures = sum(trial.status == "failed" for trial in self.trials)
             # TPE takes the best tenth as good, failed or not. Until it knows enough, it draws from its prior.
