@@ -1,6 +1,7 @@
 import json
 import os
 import pty
+import re
 import shutil
 import subprocess
 import sys
@@ -116,7 +117,8 @@ def test_noise_in_the_test_captions_changes_no_trial_and_no_prompt(tmp_path):
             write_study(study, store, llm=llm | {"share": "100%"}, **keys)
             nightbridge("run", study, "--dir", run, "--trials", 16, "--workers", 1)
         trials = [(trial["source"], trial["config"], trial["metrics"]) for trial in trials_of(run)]
-        seen.append((trials, [request.prompt for request in server.requests if not request.is_check]))
+        prompts = [request.prompt for request in server.requests if not request.is_check]
+        seen.append((trials, [re.sub(r"[\d.]+ s\b", "some time", prompt) for prompt in prompts]))
         assert sql(run, "select * from verdicts") == []
     assert seen[0] == seen[1]
     assert seen[0][0][-1][0] == "llm"
