@@ -35,7 +35,7 @@ class Trial:
     @property
     def is_ridge_in_effect(self) -> bool:
         """Whether this is a network that kept epoch 0, and so is only the ridge that it started from."""
-        return self.best_epoch == 0 and self.ended != "closed form" and self.config.get("start") == "ridge"
+        return self.best_epoch == 0 and self.config.get("start") == "ridge"
 
     @property
     def reads_clip(self) -> bool:

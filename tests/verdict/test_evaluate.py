@@ -28,8 +28,9 @@ def test_seen_videos_are_left_out_under_any_name_and_other_videos_stay_under_the
         rows.assign(video_id=rows["video_id"].map(lambda id: f"v{(int(id[1:]) + 1) % 150:05}")).to_csv(
             table, index=False
         )
-    tokens = np.load(store / "vjepa2_a.npy")
-    np.save(store / "vjepa2_a.npy", tokens + 0.02 * np.random.default_rng(0).normal(size=tokens.shape))
+    for path in store.glob("*.npy"):
+        values = np.load(path)
+        np.save(path, values + 0.02 * np.random.default_rng(0).normal(size=values.shape))
     assert 25 <= evaluate(searched / "model", store)["pool"] <= 30  # a test video may look a little like its namesake
 
     other = evaluate(searched / "model", make_store(tmp_path / "other", seed=1))
