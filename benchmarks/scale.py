@@ -26,7 +26,7 @@ from nightbridge.workers.messages import Fit, Load
 from tests.tools import COMMAND, write_study
 
 CAPTIONS, CLIP_WIDTH, FACTORS = 20, 512, 24
-FAMILIES = len(built_in_families())  # a search begins with the defaults of each
+FAMILIES = len(built_in_families()) + 1  # trials: a search begins with the defaults of each, and a second ridge
 
 
 def generate(folder: Path, videos: int, steps: int, width: int) -> Path:
@@ -87,9 +87,9 @@ def peak_memory(command: list[object]) -> tuple[float, float]:
     return with_files, without
 
 
-def stills(out: Path) -> None:
+def stills(out: Path, sizes: list[int]) -> None:
     store = generate(out / "videos-10000", 10_000, 32, 1024)
-    for rows in (100_000, 1_000_000):
+    for rows in sizes:
         extra, run = generate_stills(out / f"stills-{rows}", rows, 1024), out / f"run-stills-{rows}"
         keys = {"extra": [str(extra)], "space": {"epochs": 1}, "confirmation": {"finalists": 0}}
         study, before = write_study(run.with_suffix(".yaml"), store, **keys), os.times()
@@ -145,12 +145,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("out", type=lambda text: Path(text).resolve())
     parser.add_argument("--parts", nargs="+", choices=["size", "stills", "order"], default=["size", "stills", "order"])
+    parser.add_argument("--stills", type=int, nargs="+", default=[100_000, 1_000_000])
     parser.add_argument("--seconds", type=float, default=300)
     options = parser.parse_args()
     if "size" in options.parts:
         size(options.out)
     if "stills" in options.parts:
-        stills(options.out)
+        stills(options.out, options.stills)
     if "order" in options.parts:
         order(options.out, options.seconds)
 

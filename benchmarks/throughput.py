@@ -4,7 +4,7 @@ Both sides take the same steps, with early stopping off. The yardstick's own `tr
 loading. nightbridge is timed as a whole `resume`, with its start, database, checkpoints, every measure and the report.
 It takes its turn between the two halves of the yardstick's list. Both use a GPU if there is one.
 
-On 10,000 videos, `--configurations 9 --epochs 10` takes a few minutes.
+On 10,000 videos, take fewer: `--configurations 9 --epochs 10`.
 """
 
 import argparse

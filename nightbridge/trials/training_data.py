@@ -19,7 +19,7 @@ from nightbridge.trials.feature_cache import Spans, spread
 from nightbridge.trials.training_set import OtherSpans, TrainingSet
 
 MAX_STEPS = 16_384  # time steps whose scatter is taken, of each store
-MAX_EXTRA_VALUES = 1 << 25  # numbers in the tokens of each kind of extra example that is handed over whole
+MAX_EXTRA_VALUES = 1 << 24  # numbers in the tokens of each kind of extra example that is handed over whole
 
 
 class TrainingData:
