@@ -115,3 +115,10 @@ def test_intervals_cover_the_truth_although_a_videos_captions_go_together():
 )
 def test_the_judge(intervals, verdict):
     assert judge({"t2v_r1": 0.25, "cosine": 0.8}, intervals) == verdict
+
+
+def test_a_large_gallery_is_scored_in_capped_pools(small):
+    translator = small.trained(small.config({"variant": "vjepa2_b"}))[1]
+    tallies, _ = small.evaluator.measure(translator)
+    assert small.evaluator.tally(translator, 25).value == tallies["t2v_mean_pool25"].value > tallies["t2v_mean"].value
+    assert small.evaluator.tally(translator, 1000).value == tallies["t2v_mean"].value
