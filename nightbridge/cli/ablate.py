@@ -7,7 +7,7 @@ import typer
 from typer import Argument, Option
 
 from nightbridge.cli.reading import Run
-from nightbridge.cli.search import Device, Features, Ray, Workers
+from nightbridge.cli.search import Device, Features, Ray, TrustCode, Workers
 
 app = typer.Typer()
 
@@ -30,7 +30,7 @@ def ablate(
     device: Device = "auto",
     ray: Ray = None,
     features: Features = None,
-    trust_code: Annotated[bool, Option("--trust-code", help="Run written families outside the sandbox.")] = False,
+    trust_code: TrustCode = False,
 ) -> None:
     """Fit the winner without each of its parts, or a grid around it, on the training and validation videos."""
     from nightbridge.agent.ablation_cells import read_grid
