@@ -78,7 +78,7 @@ class FittedHead:
                 raise FamilyError(
                     f"{place_of(self._family, 'fit')} must return a dict of tensors by name, but {wrong}."
                 )
-        self._state = {name: value.detach() for name, value in state.items()}
+        self._state = {name: _plain(value) for name, value in state.items()}
 
     def epoch(self, train: TrainingData, epoch: int) -> float:
         raise TypeError("only a network has epochs")
@@ -196,6 +196,12 @@ def reseed(plan: HeadPlan, epoch: int) -> None:
     torch.default_generator.manual_seed(seed)
     if plan.device != "cpu":
         torch.manual_seed(seed)
+
+
+def _plain(tensor: Tensor) -> Tensor:
+    """As a checkpoint can hold it, and NumPy can read it from there."""
+    tensor = tensor.detach().to_dense()
+    return tensor.float() if tensor.dtype == torch.bfloat16 else tensor
 
 
 def _checked(outputs: object, shape: tuple[int, int], family: Family, name: str) -> Tensor:
