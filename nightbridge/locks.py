@@ -1,4 +1,4 @@
-"""The one file lock, for runs and stores. It is POSIX's `lockf`, which holds across nodes where `flock` may not.
+"""The one file lock, for runs, stores and the ledger. It is `lockf`, which holds across nodes where `flock` may not.
 
 The system frees it however the process ends. But it belongs to the whole process, and closing any descriptor of the
 file drops it. So the locks of this process are remembered here, and nothing else may open a lock's file.
@@ -14,30 +14,40 @@ from typing import IO
 
 from nightbridge.errors import InputError
 
-_TRIES, _SECONDS_BETWEEN_TRIES = 20, 0.05  # `is_locked` holds a lock for an instant
+_SECONDS_BETWEEN_TRIES = 0.05
 _held: set[Path] = set()
 _guard = threading.Lock()
 
 
 @contextmanager
-def locked(path: Path, refusal: str) -> Iterator[None]:
-    """Hold the lock on the file `path`, which is made if need be. If it is taken, raise InputError(refusal)."""
-    path = path.resolve()
+def locked(path: Path, refusal: str, patience: float = 1.0) -> Iterator[None]:
+    """Hold the lock on the file `path`, which is made if need be. If it stays taken, raise InputError(refusal).
+
+    `patience` is in seconds. Some is always needed, since `is_locked` holds a lock for an instant.
+    """
+    path, give_up = path.resolve(), time.monotonic() + patience
+    while not (file := _try_to_hold(path)):
+        if time.monotonic() > give_up:
+            raise InputError(refusal)
+        time.sleep(_SECONDS_BETWEEN_TRIES)
+    try:
+        yield
+    finally:
+        with _guard:
+            file.close()
+            _held.remove(path)
+
+
+def _try_to_hold(path: Path) -> IO[str] | None:
     with _guard:
         if path in _held:
-            raise InputError(refusal)
+            return None
+        file = path.open("a")
+        if not _take(file, fcntl.LOCK_EX):
+            file.close()
+            return None
         _held.add(path)
-    try:
-        with path.open("a") as file:
-            for _ in range(_TRIES):
-                if _take(file, fcntl.LOCK_EX):
-                    break
-                time.sleep(_SECONDS_BETWEEN_TRIES)
-            else:
-                raise InputError(refusal)
-            yield
-    finally:
-        _held.remove(path)
+        return file
 
 
 def is_locked(path: Path) -> bool:

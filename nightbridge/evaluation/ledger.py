@@ -6,15 +6,17 @@ A video is known by its marks: 64-bit hashes of its features and captions, from 
 import hashlib
 import secrets
 from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 import numpy as np
-from filelock import FileLock
 
 from nightbridge.errors import InputError
 from nightbridge.files import STATE_VARIABLE, state_folder, write_atomically
+from nightbridge.locks import locked
 
 MARK = np.dtype("<u8")
+_PATIENCE = 60.0  # seconds
 
 
 def hashed(parts: Iterable[bytes]) -> np.ndarray:
@@ -53,9 +55,9 @@ class Ledger:
                 with self._locked():
                     self._write(key, np.union1d(known, marks))
 
-    def _locked(self) -> FileLock:
+    def _locked(self) -> AbstractContextManager[None]:
         self._folder.mkdir(parents=True, exist_ok=True, mode=0o700)
-        return FileLock(self._folder / "lock")
+        return locked(self._folder / "lock", f"Another program keeps {self._folder} locked. End it.", _PATIENCE)
 
     def _write(self, key: str, marks: np.ndarray) -> None:
         write_atomically(self._folder / f"{key}.marks", marks.astype(MARK).tobytes())

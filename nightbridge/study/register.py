@@ -16,6 +16,7 @@ from nightbridge.features.store import FRAMES, TEXT, Store, open_store
 from nightbridge.search_space.family_file import read_family_file
 from nightbridge.search_space.shape import DataShape
 from nightbridge.search_space.space import Space
+from nightbridge.study.drawing import MAX_HELD_OUT
 from nightbridge.study.extras import OWN, Extras, places_of, register_extras
 from nightbridge.study.fingerprints import fingerprints
 from nightbridge.study.inputs import labels_for, variants_for
@@ -87,6 +88,7 @@ def plan(
         variants=variants,
         arrays=list(dict.fromkeys([*variants, TEXT, *frames])),
         same_words_hit=stated.task == "videos" and not splits.official,
+        fold_pool=MAX_HELD_OUT,
         groups=_groups(store, splits),
         store_videos=len(store.videos),
     )

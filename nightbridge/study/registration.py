@@ -23,6 +23,7 @@ class Registration(EvaluationProtocol, frozen=True, kw_only=True):
     splits: str = "given"  # or random
     group_by_id: bool = True
     refit: bool = False  # whether the winner is fitted again on the training and validation videos
+    fold_pool: int | None = None  # a fold with more held-out videos is scored in pools of this size
     arrays: list[str] = []  # every array that is read
     fingerprints: dict[str, dict[str, str]] = {}  # for each split, a hash of each file's rows
     groups: dict[str, list[int]] = {}  # for each split, its videos' groups; empty where the `group` column says it all

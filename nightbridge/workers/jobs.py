@@ -17,7 +17,6 @@ from nightbridge.evaluation.intervals import Tally
 from nightbridge.features.extra_store import ExtraStore
 from nightbridge.features.store import Store
 from nightbridge.files import sha256
-from nightbridge.study.drawing import MAX_HELD_OUT
 from nightbridge.study.extras import open_extras
 from nightbridge.study.splits import make_folds, open_splits
 from nightbridge.text import one_line
@@ -129,7 +128,7 @@ class JobHandler:
             self._evaluators[key] = self._evaluator(key, train, np.flatnonzero(is_held))
         evaluator = self._evaluators[key]
         translator = self._training(job, evaluator).run_for(job.epochs)
-        tally = self._by_group(evaluator, evaluator.tally(translator, MAX_HELD_OUT))
+        tally = self._by_group(evaluator, evaluator.tally(translator, self._registration.fold_pool))
         videos = len(evaluator.training_set.spans.video.unique())
         return messages.FoldTally(tally.hits.tolist(), tally.counts.tolist(), videos)
 
