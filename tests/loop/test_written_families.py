@@ -73,3 +73,16 @@ def test_resume_reads_no_file_and_trusts_the_stored_code_only_when_told(store, r
     with pytest.raises(InputError, match=r"holds code \(shrunk\).*--trust-code"):
         resume(5)
     assert resume(5, trust_code=True) == {True}
+
+
+def test_a_second_night_takes_over_the_llms_family_and_still_does_not_trust_it(store, run, tmp_path):
+    old, jobs = tmp_path / "old", []
+    simulate(
+        store, old, families=write_families(tmp_path, shrunk=SHRUNK), space={"family": "shrunk"}, budget={"trials": 3}
+    )
+    sql(old, "update families set author = 'llm'")
+    simulate(store, run, Simulated(fault=jobs.append), budget={"trials": 1}, earlier_run=old)
+    assert sql(run, "select source, config ->> 'family' from trials") == [("earlier", "shrunk")]
+    assert {(job.source.text, job.source.trusted) for job in jobs if isinstance(job, messages.Trial)} == {
+        (SHRUNK, False)
+    }

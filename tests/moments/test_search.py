@@ -43,7 +43,7 @@ def test_from_joined_video_files_to_a_queried_moment(data, tmp_path):
     pd.DataFrame(rows).to_csv(tmp_path / "moments.csv", index=False)
 
     store, run, model = (tmp_path / name for name in ("store", "run", "model"))
-    light = ["--frames", 8, "--resolution", 64, "--layers", 4]
+    light = ["--frames", 8, "--resolution", 64, "--layers", 4, "--crops", 0]
     nightbridge("extract", tmp_path / "videos", "--captions", tmp_path / "moments.csv", "-o", store, *light)
     keys = MOMENTS | {
         "thresholds": {"moment_r1": "20%"},

@@ -9,9 +9,10 @@ import psutil
 import pytest
 
 import nightbridge as api
+from tests.families.files import SHRUNK, write_families
 from tests.survival.cluster import kill_tree, two_nodes
 from tests.survival.conftest import LONG
-from tests.tools import nightbridge, sql, started, trials_of, wait_for, workers_of, write_study
+from tests.tools import make_store, nightbridge, sql, started, trials_of, wait_for, workers_of, write_study
 
 RIDGE = {"family": "ridge"}
 
@@ -118,6 +119,23 @@ def test_ray_extracts_what_this_machine_extracts(cluster, data, tmp_path):
         assert "broken" in process.communicate()[0]
     for name in ("vjepa2_layer02.npy", "clip_frames.npy"):
         assert np.allclose(np.load(tmp_path / "ray" / name), np.load(tmp_path / "here" / name), atol=0.05)
+
+
+def test_a_written_family_and_extra_examples_reach_ray(store, tmp_path, cluster):
+    keys = {"families": write_families(tmp_path, shrunk=SHRUNK), "space": {"family": ["ridge", "shrunk"]}}
+    keys |= {"extra": [str(make_store(tmp_path / "more", seed=1, videos=40))], "confirmation": {"finalists": 0}}
+    (tmp_path / "more" / "videos.csv").write_text((tmp_path / "more" / "videos.csv").read_text().replace("v0", "x0"))
+    for name in ("captions.csv", "clip_captions.npy"):
+        (tmp_path / "more" / name).unlink()
+    study = write_study(tmp_path / "study.yaml", store, **keys)
+    on_ray = "--ray", cluster.address
+    with started("run", study, "--dir", tmp_path / "ray", "--trials", 4, *on_ray, env=cluster.environment) as process:
+        output = process.communicate(timeout=200)[0]
+    assert process.returncode == 0, output
+    nightbridge("run", study, "--dir", tmp_path / "here", "--trials", 4, "--workers", 1)
+    there, here = ([(t["config"], t["metrics"]["t2v_mean"]) for t in trials_of(tmp_path / n)] for n in ("ray", "here"))
+    assert there == here
+    assert (there[3][0]["family"], there[0][0]["unlabelled_weight"]) == ("shrunk", 0.7)
 
 
 def test_a_search_outlives_a_node_needs_no_shared_files_and_resumes_without_ray(store, tmp_path, cluster):

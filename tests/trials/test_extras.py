@@ -67,3 +67,16 @@ def test_streamed_sums_equal_those_of_the_rows_themselves(stores, monkeypatch):
         scatter, cross = scatter + extra.weight * inputs.T @ inputs, cross + extra.weight * inputs.T @ extra.targets
     assert torch.allclose(train.extra_moments.scatter, scatter, atol=0.02)
     assert torch.allclose(train.extra_moments.cross, cross, atol=0.01)
+
+
+@pytest.mark.parametrize("named", [True, False])
+def test_extra_rows_with_the_test_captions_as_targets_change_no_score(stores, tmp_path, named):
+    videos, captions = (pd.read_csv(stores[0] / f"{name}.csv") for name in ("videos", "captions"))
+    rows = np.flatnonzero(captions["video_id"].isin(videos["video_id"][videos["split"] == "test"]))
+    owners = pd.Index(videos["video_id"]).get_indexer(captions["video_id"].iloc[rows])
+    table = pd.DataFrame({"video_id": [f"planted{row}" for row in rows], "source": captions["video_id"].iloc[rows]})
+    table[["video_id", "source"] if named else ["video_id"]].to_csv(tmp_path / "videos.csv", index=False)
+    np.save(tmp_path / "vjepa2_a.npy", np.load(stores[0] / "vjepa2_a.npy")[owners, :1])
+    np.save(tmp_path / "clip_frames.npy", np.load(stores[0] / "clip_captions.npy")[rows, None])
+    honest, planted = (Lab(stores[0], held="test", extra=extra) for extra in ([stores[1]], [stores[1], tmp_path]))
+    assert planted.metrics({"variant": "vjepa2_a"}) == honest.metrics({"variant": "vjepa2_a"})

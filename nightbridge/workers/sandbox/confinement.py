@@ -68,10 +68,13 @@ def confine(installation: list[Path], memory: int, card: int | None, parent: int
     _call_libc("prctl", _PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
     if os.getppid() != parent:
         raise RuntimeError("the sandbox was closed")
+    # Short of memory, the kernel forgets this file and makes it anew, which Landlock's rule would not cover.
+    held_open = os.open("/proc/self/statm", os.O_PATH)
     paths.restrict(installation, gpu=card is not None)
     if card is not None:
         _start_cuda(card)  # after Landlock, which its threads inherit, and before seccomp, since it makes a socket
     _limit_resources(memory, gpu=card is not None)
+    os.close(held_open)
     syscalls.restrict(gpu=card is not None)
 
 
