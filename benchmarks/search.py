@@ -19,8 +19,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from msgspec.structs import replace
 
 import nightbridge
+from nightbridge.agent.winner import final_weights
+from nightbridge.db.families import family_of
+from nightbridge.db.record import read_run
+from nightbridge.evaluation.held_out import HeldOut
+from nightbridge.study.splits import open_splits
+from nightbridge.trials.heads import local_head
 from tests.tools import COMMAND, write_study
 
 STILLS = ["msrvtt800-crops", "photos1000"]
@@ -86,6 +93,19 @@ def search(options: argparse.Namespace, name: str, seed: int) -> Row:
     }
 
 
+def one_right_video(run: Path) -> Row:
+    """The judged weights under the yardstick's rule, where another video with a caption's very words is no hit."""
+    with read_run(run) as record:
+        study, splits, winner = record.study, record.splits(), record.chosen()
+        family = family_of(record, winner.config)
+        weights = final_weights(record, winner, family).content
+    store = open_splits(study.facts["store"], splits, study.registration)
+    protocol = replace(study.registration, same_words_hit=False)
+    rest, test = np.split(np.arange(len(store.videos)), [-len(splits["test"])])
+    found = HeldOut(store, protocol, winner.config, weights, family, local_head).measure(rest, test).tallies
+    return {"strict": 100 * found["t2v_mean"].value, "strict_r1": 100 * found["t2v_r1"].value}
+
+
 def kept(path: Path, compute: Callable[[], Row]) -> Row:
     if not path.exists():
         path.write_text(json.dumps(compute()))
@@ -110,6 +130,9 @@ def main() -> None:
         for part, rows in results.items():
             compute = partial(yardstick, options) if part == "yardstick" else partial(search, options, part)
             rows.append(kept(options.out / f"{part}-{seed}.json", partial(compute, seed)))
+            if part != "yardstick":
+                run = options.out / f"{part}-{seed}"
+                rows[-1] |= kept(run.with_suffix(".strict.json"), partial(one_right_video, run))
     for ours, theirs in zip(results.get("same-data", ()), results.get("yardstick", ()), strict=False):
         ours["reached"] = next((seconds for seconds, score in ours["bests"] if score >= theirs["val"]), float("inf"))
     for part, rows in results.items():

@@ -46,7 +46,7 @@ SHARED = (
       ("plain", "balanced", "none"), off="none"),
     P("beta", 20.0, "the bank's sharpness", span=(8, 80), log=True, limits=(0.1, 200),
       when={"bank": ("plain", "balanced")}),
-    P("prior", 0.0, "weight of the log of how often such a span is the answer in training", span=(0, 0.2),
+    P("prior", 0.0, "weight of the log of how often such a span is the answer in training", span=(0, 0.1),
       limits=(0, 100), off=0.0),
     P("fusion", 0.3, "the translator's weight beside CLIP's frames, which weigh 1", span=(0.1, 1.5), log=True,
       limits=(0, 100), off=0.0),
@@ -105,7 +105,7 @@ OPTIONAL = (
 # One more default trial: ridge with the parts switched on that are off by default. Chosen by cross-validation on
 # MSR-VTT clips. Beside CLIP's frames, a translator adds most when it learns from the captions alone.
 RECIPE = {"steadiness": 1.5, "distil": 0.8, "scale_targets": True, "whiten": 0.2, "whiten_query": 0.2,
-          "whiten_floor": 0.8, "beta": 26.0, "refine": 10, "prior": 0.05}
+          "whiten_floor": 0.8, "beta": 26.0, "refine": 10, "prior": 0.01}
 FUSED_RECIPE = {"target": "caption_mean", "distil": 0.2, "whiten": 0.25, "whiten_query": 0.25, "beta": 30.0,
                 "refine": 0, "map_gain": 1.0, "fusion": 0.5, "clip_centre": 0.7, "clip_whiten": 0.1, "clip_damp": 0.2}
 # fmt: on

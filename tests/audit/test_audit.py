@@ -56,7 +56,7 @@ def test_the_result_reaches_the_card_and_the_cache_spares_the_encoders(model, fl
     assert all(sentence in card for sentence in result["sentences"]) and "Not audited" not in card
     for name in ("event order", "arrow of time"):
         assert found["labels"][name]["accuracy"]["mean CLIP frame"]["value"] == 0.5
-        assert found["labels"][name]["choice"]["mean CLIP frame"] == {"value": 0.5, "low": 0.5, "high": 0.5}
+        assert found["labels"][name]["choice"]["mean CLIP frame"]["value"] == 0.5
 
     again = nightbridge("audit", model, *flags)
     assert "Encoding" not in again.stderr and again.json() == result

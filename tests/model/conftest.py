@@ -27,7 +27,9 @@ def recall(vectors, store, split):
         ids, vectors, bias = saved["ids"][pool], saved["vectors"][pool], saved["bias"][pool]
     asked = captions["video_id"].isin(ids).to_numpy()
     scores = text[asked] / np.linalg.norm(text[asked], axis=1, keepdims=True) @ vectors.T + bias
-    found = ids[np.argsort(-scores, axis=1)] == captions["video_id"].to_numpy(str)[asked, None]
+    said = set(zip(captions["video_id"], words := captions["caption"].str.strip().str.casefold(), strict=True))
+    first = ids[np.argsort(-scores, axis=1)[:, :10]]
+    found = np.array([[(id, query) in said for id in row] for row, query in zip(first, words[asked], strict=True)])
     return {f"t2v_r{k}": found[:, :k].any(1).mean() for k in (1, 5, 10)}
 
 

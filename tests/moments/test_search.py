@@ -51,8 +51,9 @@ def test_from_joined_video_files_to_a_queried_moment(data, tmp_path):
         "space": {"family": ["ridge"]},
     }
     nightbridge("run", write_study(tmp_path / "study.yaml", store, **keys), "--dir", run, "--trials", 2, "--workers", 1)
-    verdict = nightbridge("verdict", run, "--format", "json").json()
+    verdict = nightbridge("verdict", run, "--format", "json", status=1).json()
     assert verdict["against"]["chance"]["low"] > 0
+    assert verdict["gain"]["low"] < 0  # the score is CLIP's: ten videos teach a translator nothing
 
     nightbridge("export", run, "-o", model)
     asked = next(row for row in rows if row["split"] == "test")
