@@ -8,6 +8,7 @@ from fractions import Fraction
 from functools import lru_cache
 
 import av
+import av.filter
 from av.sidedata.sidedata import SideDataContainer
 from av.video.reformatter import VideoReformatter
 from PIL import Image
