@@ -22,8 +22,8 @@ def _seconds_a_cell(trial: Trial, settings: Settings, workers: int) -> float:
 
 
 def _affordable_cells(trial: Trial, settings: Settings, workers: int) -> int:
-    """Beside the winner's own. None where the study has turned cross-validation off."""
-    if not settings.confirmation.finalists:
+    """Beside the winner's own. None without cross-validation, or if a changed winner would overrun its time too."""
+    if not settings.confirmation.finalists or trial.ended == "time limit":
         return 0
     return max(0, int(MOST_OF_BUDGET * settings.budget.time / _seconds_a_cell(trial, settings, workers)) - 1)
 

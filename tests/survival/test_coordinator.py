@@ -73,6 +73,7 @@ def test_a_signal_stops_it_cleanly_and_a_long_trial_carries_on_from_its_saved_ep
     [(status, ended, last)] = sql(run, "select status, ended, (select max(epoch) from curves) from trials")
     assert (status, ended) == ("complete", "time limit")
     assert last > saved
+    assert not sql(run, "select 1 from ablations")  # each of its fits would only miss its deadline
 
 
 def test_a_lost_terminal_does_not_stop_the_search(store, tmp_path):
