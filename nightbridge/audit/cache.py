@@ -23,6 +23,8 @@ _VERSION = 1  # of what `frame_order` and the encoders make of a clip
 
 @dataclass(frozen=True)
 class Source:
+    """A clip that can be encoded again with its frames changed."""
+
     key: str  # a hash of its content
     frames: Callable[[], np.ndarray]
 

@@ -36,6 +36,8 @@ Captions = dict[Any, tuple[np.ndarray, np.ndarray]]  # by label: their embedding
 
 @dataclass(frozen=True)
 class Subject:
+    """The model under audit, with what the audit's parts share."""
+
     model: Model
     layers: list[str]  # the study's arrays, so that no translator lowers its own bar by reading a poor one
     splits: Splits

@@ -14,6 +14,8 @@ _PENALTIES = np.logspace(-4, 2, 13)
 
 @dataclass(frozen=True)
 class Reading:
+    """What a probe made of one label."""
+
     correct: np.ndarray  # for each held-out clip
     expected: float  # accuracy on the training clips, each left out in turn
 

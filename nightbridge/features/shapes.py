@@ -42,6 +42,8 @@ _SMOOTHING = 3
 
 @dataclass(frozen=True)
 class Scene:
+    """What happens in one rendered clip."""
+
     direction: str
     speed: str
     order: str

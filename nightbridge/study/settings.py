@@ -28,23 +28,31 @@ class Budget(Section):
 
 
 class Moments(Section):
+    """How videos are cut into candidate spans."""
+
     chunk_seconds: Seconds = 5
     max_chunks: Annotated[int, Field(ge=1, le=1000)] = 6
     chunks: Annotated[int, Field(ge=1, le=10_000)] | None = None
 
 
 class Checkpoints(Section):
+    """How many weights a run keeps, and how often a running trial is saved."""
+
     count: Annotated[int, Field(ge=1)] = 20
     size: Bytes = 2e9
     every: Seconds = 60  # a running trial's state is saved so often
 
 
 class Confirmation(Section):
+    """The cross-validation that chooses the winner."""
+
     finalists: Annotated[int, Field(ge=0, le=100)] = 16  # fewer than two: the leader on validation wins
     folds: Annotated[int, Field(ge=2, le=10)] = 5
 
 
 class Settings(Section):
+    """A study file, as docs/search.md describes it."""
+
     features: Path
     thresholds: Annotated[dict[str, Fraction], BeforeValidator(beyond_doubt), Field(min_length=1)]
     llm: LLM | None
