@@ -1,4 +1,4 @@
-"""What the query bank's stand-ins cost: python benchmarks/stand_ins.py STORE
+"""What the query bank's stand-ins cost: python benchmarks/stand_ins.py STORE [ARRAY]
 
 Four-fold cross-validation over the training and validation videos. The test split is not read.
 """
@@ -25,7 +25,7 @@ from nightbridge.trials.training import Training
 from nightbridge.trials.translator import Translator, to_bytes
 
 FOLDS = 4
-RIDGE = {"variant": "vjepa2_layer20", "whiten": 0.2, "whiten_query": 0.19, "whiten_floor": 0.8, "steadiness": 1.6}
+RIDGE = {"whiten": 0.2, "whiten_query": 0.19, "whiten_floor": 0.8, "steadiness": 1.6}
 CASES = {
     "plain bank": (["vjepa2"], RIDGE | {"beta": 26.5}),
     "balanced bank": (["vjepa2"], RIDGE | {"bank": "balanced", "beta": 40}),
@@ -33,13 +33,13 @@ CASES = {
 }
 
 
-def main(folder: Path) -> None:
+def main(folder: Path, array: str | None = None) -> None:
     torch.set_num_threads(1)
     for name, (inputs, changes) in CASES.items():
         study = register(Settings(features=folder, inputs=inputs, thresholds={"t2v_r1": "20%"}, llm="none"))
         space, registration = Space(DataShape(**study["facts"]["shape"])), study["registration"]
         store = open_splits(folder, {split: study["splits"][split] for split in ("train", "val")}, registration)
-        cache, config = FeatureCache(store, torch.device("cpu")), space.validate(changes)
+        cache, config = FeatureCache(store, torch.device("cpu")), space.validate(changes | {"variant": array})
         fold_of = make_folds(store.videos["group"].to_numpy(str), FOLDS, seed=1)
         before, after = [], []
         for fold in range(FOLDS):
@@ -59,4 +59,4 @@ def main(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]).resolve())
+    main(Path(sys.argv[1]).resolve(), *sys.argv[2:3])
