@@ -145,6 +145,7 @@ def _origin(record: Record, trial: Trial, weights: Weights) -> dict[str, object]
         "openings": openings(record),
         "objective": study.objective,
         "same_words_hit": study.registration.same_words_hit,
+        "any_window_hits": study.registration.any_window_hits,
         "group_by_id": study.registration.group_by_id,
         "thresholds": study.thresholds,
         "headline": study.headline,

@@ -1,4 +1,6 @@
-"""DiDeMo's rule for scoring a ranking of a video's spans."""
+"""Scoring a ranking of a video's spans, by DiDeMo's rule for annotators or with several right windows."""
+
+from collections.abc import Callable
 
 import numpy as np
 
@@ -7,6 +9,10 @@ from nightbridge.features.chunking import overlap
 
 BEST_ANNOTATORS = 3
 TIE_ORDERS = 32
+
+
+def scoring_rule(any_window_hits: bool) -> Callable[[np.ndarray, np.ndarray, np.ndarray], dict[str, np.ndarray]]:
+    return score_windows if any_window_hits else score_moments
 
 
 def score_moments(scores: np.ndarray, spans: np.ndarray, answers: np.ndarray) -> dict[str, np.ndarray]:
@@ -42,3 +48,16 @@ def score_moments(scores: np.ndarray, spans: np.ndarray, answers: np.ndarray) ->
     for k in (1, 5):
         credits[f"moment_r{k}"] = np.where(counted > 1, (means <= k).mean(0), alone.recall(k))
     return credits
+
+
+def score_windows(scores: np.ndarray, spans: np.ndarray, answers: np.ndarray) -> dict[str, np.ndarray]:
+    """As `score_moments`, but each of a query's answers is right, so its best one counts."""
+    rows = np.arange(len(scores))[:, None]
+    answers = np.where(answers >= 0, answers, answers[:, :1])
+    is_right = np.zeros(scores.shape, bool)
+    is_right[rows, answers] = True
+    best = scores[rows, answers].max(1, keepdims=True)
+    ranks = RankCounts((scores > best).sum(1), (scores == best).sum(1), (is_right & (scores == best)).sum(1))
+    top = scores == scores.max(1, keepdims=True)
+    overlaps = overlap(spans[:, :, None], spans[rows, answers][:, None]).max(-1)
+    return {"moment_miou": (overlaps * top).sum(1) / top.sum(1)} | {f"moment_r{k}": ranks.recall(k) for k in (1, 5)}

@@ -16,3 +16,4 @@ class EvaluationProtocol(Struct, frozen=True, kw_only=True):
     variants: list[str] = []  # the arrays that a translator may read
     moments: dict[str, Any] = {}  # the fields of a `Chunking`
     same_words_hit: bool = False  # whether any video that has a query's very words as a caption is a right answer
+    any_window_hits: bool = False  # whether each of a query's spans is a right answer, or one annotator's opinion

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
+import pandas as pd
 
 from nightbridge.errors import InputError
 from nightbridge.features.chunking import DIDEMO, Chunking, overlap
@@ -54,6 +55,20 @@ def answers_of(store: Store, candidates: Candidates) -> np.ndarray:
             )
         answers[rows] = first + overlaps.argmax(1)
     return answers
+
+
+def queries_of(captions: pd.DataFrame) -> np.ndarray:
+    """Each row's query, numbered from 0 in order. Rows of one video that share a `query_id` are one query."""
+    alone = np.where(captions["query_id"] == "", np.arange(len(captions)), -1)
+    return captions.assign(alone=alone).groupby(["video", "query_id", "alone"], sort=False).ngroup().to_numpy()
+
+
+def has_separate_windows(store: Store) -> bool:
+    """Whether a query's rows are the several times that it happens. If they were annotators', some would overlap."""
+    rows = store.captions.assign(query=queries_of(store.captions)).sort_values(["query", "start"])
+    query, start, end = (rows[name].to_numpy(float) for name in ("query", "start", "end"))
+    same_query = query[1:] == query[:-1]
+    return bool(same_query.any() and (start[1:] >= end[:-1])[same_query].all())
 
 
 def describe_chunks(store: Store, arrays: Iterable[str], chunking: Chunking) -> list[str]:

@@ -15,6 +15,7 @@ from nightbridge.evaluation.marks import marks_of
 from nightbridge.evaluation.protocol import EvaluationProtocol
 from nightbridge.evaluation.scores import CLIP_ALONE, Measured
 from nightbridge.evaluation.signatures import mark
+from nightbridge.features.moments import has_separate_windows
 from nightbridge.features.store import FRAMES, LABEL, TEXT, Store, open_store
 from nightbridge.model import layout as files
 from nightbridge.model.folder import ModelFolder
@@ -57,6 +58,7 @@ def _of_model(model: ModelFolder, store: Store, split: str | None) -> dict[str, 
     train = np.concatenate([_by_id(store, trained & ~validated), _by_id(store, trained & validated)])
     reads_clip = "fusion" in model.config or FRAMES in arrays_of(model.config["variant"])
     kept = [name.removeprefix(metrics.RETENTION) for name in origin.headline if name.startswith(metrics.RETENTION)]
+    is_own_test = np.isin(marks[held], splits.test).all()
     protocol = EvaluationProtocol(
         task="moments" if description.moments else "videos",
         objective=origin.objective,
@@ -65,7 +67,8 @@ def _of_model(model: ModelFolder, store: Store, split: str | None) -> dict[str, 
         labels=[name for name in kept if len(train) and LABEL + name in store.videos],
         variants=variants,
         moments=description.moments.model_dump() if description.moments else {},
-        same_words_hit=origin.same_words_hit if np.isin(marks[held], splits.test).all() else _is_unofficial(store),
+        same_words_hit=origin.same_words_hit if is_own_test else _is_unofficial(store),
+        any_window_hits=origin.any_window_hits if is_own_test else has_separate_windows(store),
     )
     protocol = _within_reach(protocol, len(held))
     part = store.take(np.concatenate([train, held]))

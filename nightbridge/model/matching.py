@@ -42,7 +42,7 @@ def require_arrays(sizes: Mapping[str, tuple[int, int]], store: Store) -> None:
         if name not in store.arrays:
             raise InputError(
                 f"{store.folder} has no {one_line(name)}.npy, and the model reads {one_line(', '.join(sizes))}. "
-                "Extract the videos into a new store that holds them (--layers)."
+                "Add it: run `extract` on the same videos and store again, with --layers."
             )
         if (found := store.arrays[name].shape[1:]) != size:
             raise InputError(

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from nightbridge.evaluation.moments import score_moments
+from nightbridge.evaluation.moments import scoring_rule
 from nightbridge.evaluation.protocol import EvaluationProtocol
 from nightbridge.evaluation.rank_counts import RankCounts
 from nightbridge.features.chunking import Chunking
-from nightbridge.features.moments import answers_of, candidates_of
+from nightbridge.features.moments import answers_of, candidates_of, queries_of
 from nightbridge.features.store import FRAMES, TEXT, Store
 from nightbridge.study.measures import words_of
 from nightbridge.study.sketches import unit
@@ -18,7 +18,7 @@ def untrained_clip(pool: Store, protocol: EvaluationProtocol) -> dict[str, float
     """Recall at 1 and 5 of the mean frame, for single captions."""
     frames, text = (unit(pool.arrays[name][pool.rows(name)]) for name in (FRAMES, TEXT))
     if protocol.task == "moments":
-        return _on_moments(pool, frames, text, Chunking(**protocol.moments))
+        return _on_moments(pool, frames, text, protocol)
     from scipy.sparse import csr_array
 
     videos, words = unit(frames.mean(1)), words_of(pool, protocol)
@@ -32,18 +32,17 @@ def untrained_clip(pool: Store, protocol: EvaluationProtocol) -> dict[str, float
     return {f"t2v_r{k}": float(ranks.recall(k).mean()) for k in (1, 5)}
 
 
-def _on_moments(pool: Store, frames: np.ndarray, text: np.ndarray, chunking: Chunking) -> dict[str, float]:
-    candidates = candidates_of(pool, chunking)
+def _on_moments(pool: Store, frames: np.ndarray, text: np.ndarray, protocol: EvaluationProtocol) -> dict[str, float]:
+    candidates = candidates_of(pool, Chunking(**protocol.moments))
     answers, edges = answers_of(pool, candidates), np.linspace(0, 1, frames.shape[1] + 1)
-    captions = pool.captions
-    alone = np.where(captions["query_id"] == "", np.arange(len(captions)), -1)
-    credits = []
-    for rows in captions.assign(alone=alone).groupby(["video", "query_id", "alone"]).indices.values():
+    captions, credits = pool.captions, []
+    score = scoring_rule(protocol.any_window_hits)
+    for rows in captions.groupby(queries_of(captions)).indices.values():
         video = captions["video"].iloc[rows[0]]
         first = candidates.first[video]
         own = slice(first, first + candidates.count[video])
         start, end = candidates.shares[own].T[:, :, None]
         weights = np.maximum(np.minimum(end, edges[1:]) - np.maximum(start, edges[:-1]), 0)  # spans x frames
         scores = unit(weights @ frames[video]) @ text[rows[0]]
-        credits.append(score_moments(scores[None], candidates.seconds[None, own], answers[None, rows] - first))
+        credits.append(score(scores[None], candidates.seconds[None, own], answers[None, rows] - first))
     return {name: float(np.mean([credit[name] for credit in credits])) for name in credits[0]}

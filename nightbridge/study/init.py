@@ -17,7 +17,7 @@ from nightbridge.features.store import FRAMES, open_store
 from nightbridge.files import write_atomically
 from nightbridge.study.clip_reference import untrained_clip
 from nightbridge.study.inputs import encoders_in
-from nightbridge.study.measures import chance
+from nightbridge.study.measures import chance, most_provable
 from nightbridge.study.register import plan
 from nightbridge.study.study_file import settings_of
 from nightbridge.text import one_line, percent
@@ -42,9 +42,11 @@ def init(store: Path | str, output: Path | str = "study.yaml") -> Path:
     clip = untrained_clip(opened.select(splits.ids["val"]), registration) if FRAMES in opened.arrays else {}
     test, thresholds = opened.select(splits.ids["test"]), []
     for name, way in zip(measures, _WAY_FROM_CHANCE, strict=True):
-        level = chance(name, test, registration)
-        if level < 0.99:
-            suggested = math.ceil(100 * (level + way * (1 - level)))
+        level, most = chance(name, test, registration), most_provable(name, test, splits.groups_of("test", opened))
+        suggested = math.ceil(100 * (level + way * (1 - level)))
+        if suggested > 100 * most:  # too few test videos to prove that
+            suggested = math.ceil(100 * (level + way * (most - level)))
+        if 100 * level < suggested <= 100 * most:
             thresholds.append((name, suggested, percent(level), percent(clip[name]) if clip else None))
 
     def written(folder: Path) -> str:

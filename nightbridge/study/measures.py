@@ -1,16 +1,19 @@
 """Which objectives and thresholds a study may register, and what chance scores on each."""
 
 import difflib
+from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
 
 from nightbridge.errors import InputError
 from nightbridge.evaluation import metrics as names
+from nightbridge.evaluation.intervals import Tally, interval
+from nightbridge.evaluation.judge import reaches
 from nightbridge.evaluation.protocol import EvaluationProtocol
 from nightbridge.evaluation.rank_counts import RankCounts
 from nightbridge.features.chunking import Chunking
-from nightbridge.features.moments import candidates_of
+from nightbridge.features.moments import answers_of, candidates_of, queries_of
 from nightbridge.features.store import Store
 from nightbridge.study.registration import Registration
 from nightbridge.text import one_line, percent
@@ -49,6 +52,26 @@ def check_measures(registration: Registration, parts: dict[str, Store]) -> None:
             )
 
 
+def most_provable(name: str, pool: Store, groups: np.ndarray) -> float:
+    """The highest threshold that a Recall can clear on this pool: the low end of a perfect score's interval."""
+    queries = np.bincount(pool.captions["video"], minlength=len(pool.videos)).astype(float)
+    if names.direction_of(name) not in ("t2v", "moment"):
+        queries = np.ones_like(queries)
+    return interval(Tally(queries, queries).by(groups))["low"]
+
+
+def notes_on_thresholds(thresholds: Mapping[str, float], test: Store, groups: np.ndarray) -> list[str]:
+    """One for each threshold that the test split is too small to prove."""
+    limits = {name: most_provable(name, test, groups) for name in thresholds if names.is_recall(name)}
+    return [
+        f"No model can PASS: on {len(test.videos)} test videos, even a perfect {name} is only shown to be above "
+        f"{percent(limit)}%, and the threshold is {percent(thresholds[name])}%. A new run needs a lower one, "
+        "or more videos."
+        for name, limit in limits.items()
+        if not reaches(thresholds[name], limit)
+    ]
+
+
 def chance(name: str, pool: Store, protocol: EvaluationProtocol) -> float:
     """The Recall of a constant score. It reads the tables of videos and captions, and no array."""
     direction, kind, *_ = name.split("_")
@@ -57,8 +80,13 @@ def chance(name: str, pool: Store, protocol: EvaluationProtocol) -> float:
     pairs = np.unique(np.stack([owner, words], 1), axis=0)  # each video with each of its different captions
     # For each query: the candidates, the right ones, and those of the right ones that are in any pool with it.
     if direction == "moment":
-        size = candidates_of(pool, Chunking(**protocol.moments)).count[owner]
+        candidates = candidates_of(pool, Chunking(**protocol.moments))
+        size = candidates.count[owner]
         right = own = np.ones_like(size)
+        if protocol.any_window_hits:
+            rows = pd.DataFrame({"size": size, "answer": answers_of(pool, candidates)})
+            queries = rows.groupby(queries_of(pool.captions))
+            size, right = queries["size"].first().to_numpy(), queries["answer"].nunique().to_numpy()
     elif direction == "t2v":
         size, right, own = np.full(len(owner), videos), np.bincount(pairs[:, 1])[words], np.ones_like(owner)
     elif direction == "v2t":

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from nightbridge.errors import InputError
 from nightbridge.evaluation import metrics as names
 from nightbridge.features.chunking import Chunking
-from nightbridge.features.moments import answers_of, candidates_of, describe_chunks
+from nightbridge.features.moments import answers_of, candidates_of, describe_chunks, has_separate_windows
 from nightbridge.features.store import FRAMES, TEXT, Store, open_store
 from nightbridge.search_space.family_file import read_family_file
 from nightbridge.search_space.shape import DataShape
@@ -20,7 +20,7 @@ from nightbridge.study.drawing import MAX_HELD_OUT
 from nightbridge.study.extras import OWN, Extras, places_of, register_extras
 from nightbridge.study.fingerprints import fingerprints
 from nightbridge.study.inputs import labels_for, variants_for
-from nightbridge.study.measures import check_measures
+from nightbridge.study.measures import check_measures, notes_on_thresholds
 from nightbridge.study.registration import Registration
 from nightbridge.study.settings import Settings
 from nightbridge.study.splits import Splits, make_splits
@@ -56,9 +56,12 @@ def register(settings: Settings, earlier: Mapping[str, list[str]] | None = None)
     registration = replace(registration, extras=extras.registered)
     shape = _shape(store, parts, registration, extras)
     Space(shape, settings.space, families)
-    notes = [*splits.notes, *extras.notes]
+    notes = notes_on_thresholds(registration.thresholds, parts["test"], splits.groups_of("test", store))
+    notes += [*splits.notes, *extras.notes]
     if settings.task == "moments":
         notes += describe_chunks(store, registration.variants, Chunking(**registration.moments))
+    if registration.any_window_hits:
+        notes.append("Some queries have several spans, none of which overlap, so finding any of them is a hit.")
     facts = {
         "videos": {name: len(ids) for name, ids in splits.ids.items()},
         "shape": asdict(shape),
@@ -88,6 +91,7 @@ def plan(
         variants=variants,
         arrays=list(dict.fromkeys([*variants, TEXT, *frames])),
         same_words_hit=stated.task == "videos" and not splits.official,
+        any_window_hits=stated.task == "moments" and has_separate_windows(store),
         fold_pool=MAX_HELD_OUT,
         groups=_groups(store, splits),
         store_videos=len(store.videos),

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from nightbridge.errors import InputError
 from nightbridge.features.store import FRAMES, TEXT, Store, open_store
@@ -26,6 +27,10 @@ class Splits:
     withheld: np.ndarray  # for each video of the store, whether it is in no split and may not train either
     official: bool  # whether these are a benchmark's own splits
     notes: list[str]  # what a reader of any score on them must be told
+
+    def groups_of(self, split: str, store: Store) -> np.ndarray:
+        """The group's number for each of a split's videos."""
+        return self.groups.number[pd.Index(store.videos["video_id"]).get_indexer(pd.Index(self.ids[split]))]
 
 
 def make_splits(

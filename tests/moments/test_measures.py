@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 
 from nightbridge.errors import InputError
 from nightbridge.evaluation.metrics import MOMENT_MEASURES
-from nightbridge.evaluation.moments import score_moments
+from nightbridge.evaluation.moments import score_moments, score_windows
 from nightbridge.evaluation.tasks.moments import MomentTask
 from nightbridge.features.captions.annotations import read_annotations
 from nightbridge.features.chunking import DIDEMO, Chunking
-from nightbridge.features.moments import answers_of, candidates_of, describe_chunks
+from nightbridge.features.moments import answers_of, candidates_of, describe_chunks, has_separate_windows
 from nightbridge.features.store import TEXT, Store
 from nightbridge.trials.feature_cache import FeatureCache
 
@@ -49,9 +49,9 @@ def by_the_book(order, answers):
     return [rank <= 1, rank <= 5, np.mean(sorted(len(top & chunks[a]) / len(top | chunks[a]) for a in answers)[-3:])]
 
 
-def scored(scores, marks):
+def scored(scores, marks, rule=score_moments):
     answers = np.array([row + [-1] * (max(map(len, marks)) - len(row)) for row in marks])
-    credits = score_moments(np.array(scores, float), np.broadcast_to(SPANS, (len(marks), 21, 2)), answers)
+    credits = rule(np.array(scores, float), np.broadcast_to(SPANS, (len(marks), 21, 2)), answers)
     return np.stack([credits[name] for name in MOMENT_MEASURES], 1)
 
 
@@ -77,6 +77,30 @@ def test_a_tie_scores_the_mean_over_its_orders(order, first, place):
 def test_a_query_scores_the_same_alone_and_among_others(queries):
     alone = [scored([scores], [marks])[0] for scores, marks in queries]
     np.testing.assert_allclose(scored(*map(list, zip(*queries, strict=True))), alone)
+
+
+@given(st.lists(st.tuples(st.permutations(range(21)), MARKS), min_size=1, max_size=3), st.integers(0, 4))
+def test_of_several_windows_the_best_counts_and_ties_are_averaged(queries, first):
+    scores, expected = [], []
+    for order, marks in queries:
+        tied = order[first : first + 3]
+        scores.append(np.where(np.isin(range(21), tied), -first, -np.argsort(order)))
+        orders = [[*order[:first], *middle, *order[first + 3 :]] for middle in permutations(tied)]
+        expected.append(np.mean([np.max([by_the_book(each, [m]) for m in marks], 0) for each in orders], 0))
+    np.testing.assert_allclose(scored(scores, [marks for _, marks in queries], score_windows), expected)
+
+
+@pytest.mark.parametrize(
+    ("start", "end", "query_id", "expected"),
+    [
+        ([10, 0, 5, 5], [15, 10, 10, 10], ["a", "a", "b", "c"], True),
+        ([10, 0, 5, 5], [15, 5, 10, 10], ["a", "a", "b", "b"], False),  # annotators, two of whom disagree
+        ([0, 10, 20, 25], [30, 15, 25, 30], ["a", "a", "a", "b"], False),
+        ([0, 10, 20, 25], [5, 15, 25, 30], "", False),
+    ],
+)
+def test_rows_are_separate_windows_only_if_none_of_any_query_overlap(start, end, query_id, expected):
+    assert has_separate_windows(store_of([30.0], 0, start, end, query_id)) is expected
 
 
 def test_a_constant_score_is_chance_however_many_annotators_agree():

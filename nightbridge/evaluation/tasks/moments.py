@@ -5,16 +5,17 @@ from collections.abc import Hashable, Iterator
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
 from nightbridge.blocks import blocks
 from nightbridge.evaluation.intervals import Tally
-from nightbridge.evaluation.moments import score_moments
+from nightbridge.evaluation.moments import scoring_rule
 from nightbridge.evaluation.ranking import require_finite
 from nightbridge.evaluation.tasks.task import Embedded, Gallery, captions_of, extremes
 from nightbridge.features.chunking import Chunking
-from nightbridge.features.moments import Candidates, answers_of, candidates_of
+from nightbridge.features.moments import Candidates, answers_of, candidates_of, queries_of
 from nightbridge.features.store import TEXT
 from nightbridge.translators.span_prior import fit_log_rates
 from nightbridge.trials.feature_cache import FeatureCache, Spans
@@ -34,8 +35,8 @@ def spans_of(candidates: Candidates, rows: np.ndarray, device: torch.device) -> 
 class MomentTask:
     """An example is a candidate span that some sentence was given to."""
 
-    def __init__(self, features: FeatureCache, chunking: Chunking) -> None:
-        self.features = features
+    def __init__(self, features: FeatureCache, chunking: Chunking, *, any_window_hits: bool = False) -> None:
+        self.features, self.any_window_hits = features, any_window_hits
         self.candidates = candidates_of(features.store, chunking)
         self.answers = answers_of(features.store, self.candidates)
 
@@ -93,10 +94,8 @@ class MomentGallery:
         self.rows = task.rows_of(videos)
         self.spans = spans_of(candidates, self.rows, task.features.device)
         captions, owner = task.captions(videos)
-        table = store.captions.iloc[captions]
-        alone = np.where(table["query_id"] == "", np.arange(len(table)), -1)
-        grouped = table.assign(alone=alone).groupby(["video", "query_id", "alone"], sort=False)
-        query, annotator = grouped.ngroup().to_numpy(), grouped.cumcount().to_numpy()
+        query = queries_of(store.captions.iloc[captions])
+        annotator = pd.Series(query).groupby(query).cumcount().to_numpy()
         self._answers = np.full((query.max() + 1, annotator.max() + 1), -1)
         self._answers[query, annotator] = task.answers[captions] - candidates.first[videos[owner]]
         self._captions, self._owner = captions[annotator == 0], owner[annotator == 0]
@@ -118,8 +117,9 @@ class MomentGallery:
 
     def measure(self, vectors: Tensor, bias: Tensor) -> tuple[dict[str, Tally], dict[str, float]]:
         credits: dict[str, np.ndarray] = {}
+        score = scoring_rule(self._task.any_window_hits)
         for queries, scores, spans in self._scored(vectors, bias):
-            for name, credit in score_moments(scores, spans, self._answers[queries]).items():
+            for name, credit in score(scores, spans, self._answers[queries]).items():
                 credits.setdefault(name, np.zeros(len(self._owner)))[queries] = credit
         return {name: Tally.of(credit, self._owner, len(self.videos)) for name, credit in credits.items()}, {}
 
@@ -129,7 +129,10 @@ class MomentGallery:
     def shown_queries(self, vectors: Tensor, bias: Tensor) -> list[dict[str, Any]]:
         ranks, ends = np.zeros(len(self._owner)), np.zeros((len(self._owner), 2, 2))
         for queries, scores, spans in self._scored(vectors, bias):
-            rows, answer = np.arange(len(queries)), self._answers[queries, 0]
+            rows, answers = np.arange(len(queries)), self._answers[queries]
+            answer = answers[:, 0]
+            if self._task.any_window_hits:
+                answer = answers[rows, np.where(answers >= 0, scores[rows[:, None], answers], -np.inf).argmax(1)]
             ranks[queries] = (scores >= scores[rows, answer, None]).sum(1)
             ends[queries] = np.stack([spans[rows, answer], spans[rows, scores.argmax(1)]], 1)
         store, shown = self._task.features.store, []
