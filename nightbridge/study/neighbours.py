@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 # Distances are shares of the typical distance between two of the vectors. docs/splits.md has the measured ones.
 MAX_DISTANCE = 0.42
@@ -17,10 +18,14 @@ _LEAF, _ONE_LEAF = 128, 2048
 _TREES, _TREES_FOR_RADII = 10, 3
 _SAMPLE, _QUERY_BLOCK = 2048, 4096
 
+# The products are small and many. On a busy machine, or under a CPU quota, threads would mostly wait for each other.
+_on_one_thread = threadpool_limits.wrap(limits=1, user_api="blas")
+
 
 class CopyIndex:
     """Reference vectors, each with the radius within which another vector is its copy."""
 
+    @_on_one_thread
     def __init__(self, vectors: np.ndarray, owners: np.ndarray | None = None) -> None:
         """`vectors` is rows x width. Rows of one owner, such as a video's frames, are not each other's neighbours."""
         sample = vectors[:: max(1, len(vectors) // _SAMPLE)]
@@ -51,6 +56,7 @@ class CopyIndex:
         points *= self._scale
         return points
 
+    @_on_one_thread
     def _matches(self, queries: np.ndarray) -> np.ndarray:
         lengths, count = _squared_lengths(queries), len(self._points)
         found = np.empty(0, int)  # each pair as one number
