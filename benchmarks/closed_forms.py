@@ -18,6 +18,8 @@ from typing import Any
 
 import numpy as np
 
+from nightbridge.workers.local import WORKER_ENVIRONMENT
+
 FAMILIES = ("ridge", "cca", "kernel")
 UNTIMED = 4  # trials of each turn, in which workers fill their caches
 _TURN = """
@@ -52,26 +54,25 @@ study, configs = json.load(sys.stdin)
 {}
 fold(configs[0])
 began = time.process_time()
-for config in configs:
+for config in configs[1:]:
     fold(config)
-print((time.process_time() - began) / len(configs))
+print((time.process_time() - began) / len(configs[1:]))
 """
 
 
 def drawn(count: int, rng: np.random.Generator) -> list[dict[str, Any]]:
-    """The families in turn, each with every kind of query bank."""
+    """The families in turn, each with every kind of query bank. No two share a fit."""
     configs = []
     for index in range(count):
         config = {"family": FAMILIES[index % 3], "bank": ("plain", "balanced", "none")[index // 3 % 3]}
         ranges = {"penalty": (0.05, 3), "text_share": (0.3, 1), "whiten": (0, 0.4), "whiten_query": (0, 0.3)}
-        if config["family"] != "kernel":
-            ranges |= {"steadiness": (0, 3), "distil": (0, 1.5)}
+        ranges |= {"gamma": (0.05, 1)} if config["family"] == "kernel" else {"steadiness": (0, 3), "distil": (0, 1.5)}
         configs.append(config | {name: round(rng.uniform(*ends), 3) for name, ends in ranges.items()})
     return configs
 
 
 def python(checkout: Path, program: str, given: object) -> str:
-    environment = os.environ | {"PYTHONPATH": str(checkout)}
+    environment = os.environ | WORKER_ENVIRONMENT | {"PYTHONPATH": str(checkout)}
     command = [sys.executable, "-P", "-c", program]
     return subprocess.check_output(command, input=json.dumps(given), env=environment, text=True)
 
@@ -112,7 +113,9 @@ def main() -> None:
     earlier, now = (
         float(
             python(
-                sides[name], _FOLDS.format(start), [study, [json.loads(t[2]) for t in trials[name][: options.folds]]]
+                sides[name],
+                _FOLDS.format(start),
+                [study, [json.loads(t[2]) for t in trials[name][: 1 + options.folds]]],
             )
         )
         for name, start in (("earlier", _FOLDS_EARLIER), ("now", _FOLDS_NOW))

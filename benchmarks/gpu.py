@@ -28,7 +28,7 @@ from nightbridge.devices import describe_device, open_device
 from nightbridge.features.shapes import make_scenes, render
 from nightbridge.features.store import open_store
 
-SECONDS = {"agreement": 80, "throughput": 170, "search": 110, "extraction": 120}  # the most for each part
+SECONDS = {"agreement": 70, "throughput": 150, "batches": 50, "search": 100, "extraction": 110}  # at most, for each
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Size:
     resolution: int
 
 
-FULL = Size(10_000, steps=32, configurations=16, epochs=5, search_seconds=70, clips=12, frames=64, resolution=256)
+FULL = Size(10_000, steps=32, configurations=16, epochs=5, search_seconds=60, clips=12, frames=64, resolution=256)
 TINY = Size(100, steps=4, configurations=2, epochs=1, search_seconds=20, clips=2, frames=2, resolution=32)
 
 
@@ -139,6 +139,7 @@ def run_all(options: argparse.Namespace, size: Size) -> None:
         parts = {
             "agreement": ["nightbridge", "doctor", scratch],
             "throughput": ["benchmarks.throughput", store, options.yardstick, *budget],
+            "batches": ["benchmarks.batches", STORE, "--epochs", 4 * size.epochs],
             "search": [*own, "search"],
             "extraction": [*own, "extraction"],
         }

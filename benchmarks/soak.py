@@ -1,5 +1,6 @@
 """A search under random kills, with a faulty LLM and readers polling: python -m benchmarks.soak OUT --minutes 30
 
+Trials go in batches, one family is the user's, and where there is a sandbox the LLM writes more, some of them broken.
 With --memory it instead runs 2,000 trials unbroken, and reports the memory of the coordinator and its workers.
 """
 
@@ -10,6 +11,7 @@ import subprocess
 import threading
 import time
 from collections import Counter
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -21,16 +23,42 @@ import nightbridge
 from nightbridge.db import schema
 from nightbridge.db.record import read_run
 from nightbridge.search_space.space import key_of
-from tests.llm_server import faulty, serving
+from nightbridge.workers import sandbox
+from tests.llm_server import Request, Response, faulty, said, serving
 from tests.tools import COMMAND, has_ended, make_store, sql, wait_for, write_study
 
-SPACE = {"width": [32, 64], "epochs": {"low": 5, "high": 300}}
+SPACE = {"width": [32, 64], "batch": 128, "epochs": {"low": 5, "high": 300}}
+NETWORK = """
+import torch
+
+class Network(torch.nn.Module):
+    def __init__(self, config, steps, inputs, outputs):
+        super().__init__()
+        self.layer = torch.nn.Linear(inputs, outputs)
+
+    def forward(self, tokens):
+        return self.layer({pooling}) * {factor}
+"""
+POOLINGS = ("tokens.mean(1)", "tokens.amax(1)", "tokens[:, 0]", "tokens", "1 / 0", "__import__('os')._exit(1)")
 FINISHED = "select number, status, arm, source, config, score from trials where status not in ('running', 'queued')"
 
 
 def start(*arguments: object, log: Path) -> psutil.Popen:
     with log.open("a") as file:
         return psutil.Popen([*COMMAND, *map(str, arguments)], stdout=file, stderr=subprocess.STDOUT)
+
+
+def also_writing(script: Callable[[Request], Response], rng: random.Random) -> Callable[[Request], Response]:
+    """Answers the calls for code with a new family. Half of them fail: by their shape, an error or a crash."""
+
+    def writing(request: Request) -> Response:
+        if "Hypothesis: on one line" not in request.prompt:
+            return script(request)
+        source = NETWORK.format(pooling=rng.choice(POOLINGS), factor=rng.uniform(1, 2))
+        head = f'Family: written_{rng.randrange(20)}\nHypothesis: A guess.\nTry: [{{}}, {{"lr": 0.003}}]'
+        return said(request, f"{head}\n```python\n{source}```")
+
+    return writing
 
 
 def poll(run: Path, done: threading.Event) -> int:
@@ -65,9 +93,18 @@ def soak(out: Path, seconds: float, seed: int = 0, pause: float = 20, cap: int =
     rng, run, log, done = random.Random(seed), out / "run", out / "output.log", threading.Event()
     kills: Counter[str] = Counter()
     witnessed, processes = set(), set()
-    with serving(faulty(seed)) as server, ThreadPoolExecutor() as threads:
+    out.mkdir(parents=True, exist_ok=True)
+    (out / "own.py").write_text(NETWORK.format(pooling=POOLINGS[0], factor=1))
+    with serving(also_writing(faulty(seed), random.Random(seed))) as server, ThreadPoolExecutor() as threads:
         llm = {"model": "scripted", "base_url": server.url, "timeout": "2s", "max_tokens": cap}
-        keys = {"llm": llm, "space": SPACE, "checkpoints": {"every": "0.3s"}, "budget": {"time": 1.5 * seconds + 60}}
+        keys = {
+            "llm": llm | {"code": not sandbox.unavailable(), "max_families": 200},
+            "families": {"own": "own.py"},
+            "space": SPACE,
+            "together": 3,
+            "checkpoints": {"every": "0.3s"},
+            "budget": {"time": 1.5 * seconds + 60, "until": "spent"},
+        }
         study = write_study(out / "study.yaml", make_store(out / "store", videos=300), **keys)
         reader, end = threads.submit(poll, run, done), time.monotonic() + seconds
         process = start("run", study, "--dir", run, "--workers", 2, log=log)
@@ -105,6 +142,7 @@ def soak(out: Path, seconds: float, seed: int = 0, pause: float = 20, cap: int =
     return {
         "kills": dict(kills),
         "trials": dict(sql(run, "select source || ' ' || status, count(*) from trials group by 1")),
+        "families": dict(sql(run, "select json_extract(config, '$.family'), count(*) from trials group by 1")),
         "calls": dict(sql(run, "select status, count(*) from calls group by 1")),
         "tokens": {"billed": billed, "counted": nightbridge.status(run)["spend"]["tokens"], "cap": cap},
         "reads": reader.result(),
@@ -113,7 +151,8 @@ def soak(out: Path, seconds: float, seed: int = 0, pause: float = 20, cap: int =
 
 def memory(out: Path, trials: int = 2000) -> dict[int, list[int]]:
     """Megabytes of the coordinator and each worker, after every 250 trials."""
-    study = write_study(out / "study.yaml", make_store(out / "store", videos=300), space=SPACE | {"epochs": 5})
+    keys = {"space": SPACE | {"epochs": 5}, "budget": {"until": "spent"}}
+    study = write_study(out / "study.yaml", make_store(out / "store", videos=300), **keys)
     process, sizes = start("run", study, "--dir", out / "run", "--trials", trials + 50, log=out / "output.log"), {}
     for count in range(250, trials + 1, 250):
         wait_for(lambda count=count: sql(out / "run", "select 1 from trials where number = ?", count), 600)
@@ -129,7 +168,10 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--memory", action="store_true")
     options = parser.parse_args()
-    print(json.dumps(memory(options.out) if options.memory else soak(options.out, 60 * options.minutes, options.seed)))
+    if options.memory:
+        print(json.dumps(memory(options.out)))
+    else:  # the cap on tokens is to be reached late in the run
+        print(json.dumps(soak(options.out, 60 * options.minutes, options.seed, cap=int(250_000 * options.minutes))))
 
 
 if __name__ == "__main__":

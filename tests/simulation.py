@@ -5,6 +5,7 @@ import zlib
 from functools import cache
 
 import numpy as np
+import safetensors.numpy
 
 from nightbridge import awake
 from nightbridge.agent.launch import Options, launch
@@ -55,7 +56,9 @@ class World:
         return CAPTIONS * (self.truth(config) + luck + jitter)
 
     def answer(self, job):
-        weights = messages.Checkpoint(repr(job).encode(), sha256(repr(job).encode()))
+        tensors = {"bank": np.eye(2, dtype=np.float16), "bank_offsets": np.zeros(2, np.float32)}
+        content = safetensors.numpy.save(tensors, {"job": repr(job)})
+        weights = messages.Checkpoint(content, sha256(content))
         if isinstance(job, messages.Load):
             return messages.Loaded("cpu", "a simulated device", cards=0, memory=1e12, place="")
         if isinstance(job, messages.Check):

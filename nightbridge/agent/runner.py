@@ -87,6 +87,16 @@ class Runner:
         job = messages.Trial(trial.number, trial.config, trial.seed, limits, keep_above, snapshot, source=source)
         return job, deadline(allowed)
 
+    def batch(self, trials: list[Trial], seconds_left: float) -> tuple[messages.Job, float]:
+        """The job for one or more trials, and its deadline. They share the time that is left."""
+        jobs, deadlines = zip(*(self.job(trial, seconds_left / len(trials)) for trial in trials), strict=True)
+        return messages.Batch(list(jobs)) if len(jobs) > 1 else jobs[0], sum(deadlines)
+
+    def send_singly(self, batch: messages.Batch, failure: Failed) -> None:
+        """It is not known which of them was at fault, so none is blamed."""
+        log.warning(f"A batch of {len(batch.trials)} trials runs again, one at a time: {failure.error}.")
+        self.waiting.extend(self._history.trials[job.number] for job in batch.trials)
+
     def record(self, trial: Trial, result: Paused | Finished | Failed) -> None:
         """Write down what came back. Afterwards the trial has either ended or is waiting."""
         had_snapshot = trial.seconds > 0

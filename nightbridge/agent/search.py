@@ -43,7 +43,7 @@ class Search:
         self._scheduler = Scheduler(settings, space, history, self._queue, llm)
         self._runner = Runner(writer, settings, space, history, watch.clock)
         self._ending = Ending(writer, settings, space, history, self._cross_validation, watch)
-        self._failures, self._reserve = 0, 0.0
+        self._together, self._failures, self._reserve = settings.together, 0, 0.0
         self._last_tick: int | None = None
         self._needs_references = not writer.study.reference_scores
 
@@ -89,12 +89,21 @@ class Search:
                 self._pool.send(messages.References(), deadline(self._budget.time))
             elif fold := self._cross_validation.next_job():
                 self._pool.send(*fold)
-            elif not (trial := self._propose()):
+            elif trials := self._next_trials():
+                self._pool.send(*self._runner.batch(trials, self._seconds_left()))
+            else:
                 return
-            elif refusal := self._runner.refusal(trial, self._pool.memory):
+
+    def _next_trials(self) -> list[Trial]:
+        """For one worker: a trial that is to be carried on, which goes alone, or up to `together` new ones."""
+        trials: list[Trial] = []
+        most = 1 if self._runner.waiting else self._together
+        while len(trials) < most and (trial := self._propose()):
+            if refusal := self._runner.refusal(trial, self._pool.memory):
                 self._record_trial(trial, refusal)
             else:
-                self._pool.send(*self._runner.job(trial, self._seconds_left()))
+                trials.append(trial)
+        return trials
 
     def _propose(self) -> Trial | None:
         """A trial that is to be carried on, or a new one."""
@@ -112,6 +121,11 @@ class Search:
         match answer.job, answer.result:
             case messages.Trial() as job, Paused() | Finished() | Failed() as result:
                 self._record_trial(self._history.trials[job.number], result)
+            case messages.Batch(), messages.BatchResults(results):
+                for number, own in results.items():
+                    self._record_trial(self._history.trials[number], own)
+            case messages.Batch() as batch, Failed() as failure:
+                self._runner.send_singly(batch, failure)
             case messages.Fold() as fold, FoldTally() | Failed() as tally:
                 self._cross_validation.record(fold, tally)
                 if fold.number in self._history.cross_validated:

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,7 +13,7 @@ from nightbridge.evaluation.metrics import FRAME_DIRECTIONS, depends_on_pool, di
 from nightbridge.evaluation.protocol import EvaluationProtocol
 from nightbridge.evaluation.retention import Retention
 from nightbridge.evaluation.tasks.moments import MomentTask
-from nightbridge.evaluation.tasks.task import Gallery, Task
+from nightbridge.evaluation.tasks.task import Embedded, Gallery, Task
 from nightbridge.evaluation.tasks.videos import VideoTask
 from nightbridge.features.chunking import Chunking
 from nightbridge.features.store import FRAMES
@@ -25,7 +26,7 @@ CLIP_REFERENCES = {"untrained CLIP": None, "CLIP with a query bank": 50.0}  # an
 
 def task_of(features: FeatureCache, protocol: EvaluationProtocol) -> Task:
     if protocol.task == "moments":
-        return MomentTask(features, Chunking(**protocol.moments))
+        return MomentTask(features, Chunking(**protocol.moments), any_window_hits=protocol.any_window_hits)
     return VideoTask(features, protocol)
 
 
@@ -45,6 +46,7 @@ class Evaluator:
         self.features, self.objective = features, protocol.objective
         self._protocol, self._train, self._held = protocol, train, held
         self._task = task_of(features, protocol)
+        self._last_measured: Embedded | None = None
         self.training_set = self._task.training_set(train, key)
         self.training_set.extras = [ExtraRows.beside(group, train, key) for group in extras]
 
@@ -78,7 +80,7 @@ class Evaluator:
     def measure(self, translator: Translator) -> tuple[dict[str, Tally], dict[str, float]]:
         """Every metric: those that have an interval, and those that have none."""
         translator.require_independent_rows(self.gallery.spans)
-        vectors, bias = translator.embed(self.gallery.spans)
+        vectors, bias = self._last_measured = translator.embed(self.gallery.spans)
         tallies, plain = self.gallery.measure(vectors, bias)
         plain["collapse"] = F.normalize(vectors, dim=1).mean(0).square().sum().item()
         if translator.is_fused:
@@ -92,8 +94,12 @@ class Evaluator:
         tallies, plain = self.measure(translator)
         if len(self._train) >= len(self._held):  # on a pool of another size it would not compare
             gallery = self._training_gallery
-            plain["train_score"] = gallery.tally(*translator.embed(gallery.spans), self.objective).value
+            plain["train_score"] = gallery.tally(*translator.embed(gallery.spans, rough=True), self.objective).value
         return {name: tally.value for name, tally in tallies.items()} | plain, tallies[self.objective]
+
+    def shown_queries(self) -> list[dict[str, Any]]:
+        """For the report: some of the best and worst queries of the translator that was measured last, if any was."""
+        return self.gallery.shown_queries(*self._last_measured) if self._last_measured else []
 
     def references(self) -> dict[str, dict[str, Tally]]:
         """The systems that a translator is to be read against."""

@@ -15,7 +15,7 @@ from nightbridge.files import inside, sha256, write_atomically
 from nightbridge.search_space.shape import DataShape
 from nightbridge.text import one_line
 
-FORMAT = 2
+FORMAT = 3
 DESCRIPTION, WEIGHTS, ENCODERS = "model.json", "weights.safetensors", "encoders.json"
 CARD, AUDIT, SPLITS = "README.md", "audit.json", "splits.json"
 Scores = dict[str, float | None]
@@ -57,6 +57,7 @@ class Origin(BaseModel):
     openings: int | None = None  # of the test videos, in any run, at the time of export
     objective: str
     same_words_hit: bool = False
+    any_window_hits: bool = False
     group_by_id: bool = True
     thresholds: dict[str, float]
     headline: list[str]
@@ -87,7 +88,7 @@ class Description(BaseModel):
     weights_sha256: str
     training_captions: int  # how many of their embeddings the weights hold
     training_videos: int  # how many rows of their features
-    stand_ins: int = 0  # how many random vectors the query bank holds in place of captions
+    stand_ins: int = 0  # how many vectors the query bank holds in place of captions
     origin: Origin
 
 

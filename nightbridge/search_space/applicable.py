@@ -47,7 +47,9 @@ def parameters_on(shape: DataShape, family: Family) -> Parameters:
     if steps == 1:
         absent += ["steadiness", "distil"]
     if not shape.fused:
-        absent += ["fusion", "appearance", "clip_centre", "clip_whiten", "clip_damp"]
+        absent += ["fusion", "appearance", "clip_centre", "clip_whiten", "clip_damp", "clip_ridge", "clip_distinct"]
+    if shape.task == "moments":
+        absent.append("clip_distinct")
     if shape.task != "moments":
         absent += ["prior", *(["same_video"] if family.is_network else [])]
     if not shape.unlabelled:

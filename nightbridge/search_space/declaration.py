@@ -41,7 +41,7 @@ SHARED = (
       limits=(0, 1), off=0.0),
     P("whiten_query", 0.0, "further power, on the query's side alone", span=(0, 0.3), limits=(0, 1), off=0.0),
     P("whiten_floor", 0.3, "added to every variance before whitening, in mean variances", span=(0.03, 3), log=True,
-      limits=(1e-4, 1e3), needs=("whiten", "whiten_query", "clip_whiten")),
+      limits=(1e-4, 1e3), needs=("whiten", "whiten_query", "clip_whiten", "clip_ridge")),
     P("bank", "plain", "lower the videos that training captions favour; balanced first evens out the captions",
       ("plain", "balanced", "none"), off="none"),
     P("beta", 20.0, "the bank's sharpness", span=(8, 80), log=True, limits=(0.1, 200),
@@ -58,6 +58,10 @@ SHARED = (
       when={"appearance": ("untrained",)}, off=0.0),
     P("clip_damp", 0.0, "power that damps the directions in which CLIP's frames vary most", span=(0, 0.4),
       limits=(0, 1), when={"appearance": ("untrained",)}, off=0.0),
+    P("clip_ridge", 0.0, "the share of CLIP's frames that goes through a ridge towards the captions", span=(0, 0.7),
+      limits=(0, 1), when={"appearance": ("untrained",)}, off=0.0),
+    P("clip_distinct", 0, "above 0, frames that look alike share one vote; higher asks for a closer likeness", (0, 6),
+      limits=(0, 100), when={"appearance": ("untrained",)}, off=0),
 )
 
 # After a family that fits itself.
@@ -66,6 +70,10 @@ SECOND_STAGE = (
       limits=(0, 10_000), off=0),
     P("refine_lr", 3e-4, "its learning rate", span=(5e-5, 1e-3), log=True, limits=(1e-9, 1), needs=("refine",)),
 )
+
+# No built-in closed form reads these.
+AFTER_THE_FIT = {"whiten", "whiten_query", "bank", "beta", "prior", "fusion", "clip_centre", "clip_whiten", "clip_damp",
+                 "clip_ridge", "clip_distinct", "refine", "refine_lr"}
 
 # Before a network. With `ridge` it also has that family's parameters.
 START = P("start", "ridge", "train from the ridge solution or from scratch", ("ridge", "scratch"), off="scratch")
@@ -106,6 +114,7 @@ OPTIONAL = (
 # MSR-VTT clips. Beside CLIP's frames, a translator adds most when it learns from the captions alone.
 RECIPE = {"steadiness": 1.5, "distil": 0.8, "scale_targets": True, "whiten": 0.2, "whiten_query": 0.2,
           "whiten_floor": 0.8, "beta": 26.0, "refine": 10, "prior": 0.01}
-FUSED_RECIPE = {"target": "caption_mean", "distil": 0.2, "whiten": 0.25, "whiten_query": 0.25, "beta": 30.0,
-                "refine": 0, "map_gain": 1.0, "fusion": 0.5, "clip_centre": 0.7, "clip_whiten": 0.1, "clip_damp": 0.2}
+FUSED_RECIPE = {"target": "caption_mean", "distil": 0.2, "whiten": 0.25, "whiten_query": 0.25, "bank": "balanced",
+                "beta": 37.0, "refine": 0, "map_gain": 1.0, "fusion": 0.45, "clip_centre": 0.65, "clip_whiten": 0.15,
+                "clip_damp": 0.2, "clip_ridge": 0.35, "clip_distinct": 6}
 # fmt: on

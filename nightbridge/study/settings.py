@@ -72,6 +72,7 @@ class Settings(Section):
     baseline_share: Fraction | None = None  # by default the arms share the compute equally
     random_share: Fraction = 0
     space: dict[str, Any] = {}
+    together: Annotated[int, Field(ge=1, le=64)] = 1  # trials that a worker takes at once
     checkpoints: Checkpoints = Checkpoints()
     confirmation: Confirmation = Confirmation()
     notify: SecretStr | None = Field(None, exclude=True)  # such a URL often holds a token, so it is never stored

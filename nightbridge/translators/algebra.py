@@ -16,6 +16,7 @@ from nightbridge.blocks import blocks
 
 _HAS_ONEDNN = torch.backends.cpu.get_cpu_capability() == "AVX512" and hasattr(torch.ops.mkldnn, "_linear_pointwise")
 _FEW_MULTIPLICATIONS = 1 << 21  # below this, preparing a kernel takes longer than it saves
+_MANY = 1 << 28  # multiplications, from which it pays to round first
 _SCATTER_BAND = 256  # columns
 
 
@@ -27,6 +28,14 @@ def product(left: Tensor, right: Tensor, offset: Tensor | None = None) -> Tensor
     weight = right.T if right.T.is_contiguous() else right.contiguous().T
     offset = None if offset is None else offset.expand(len(weight)).contiguous()
     return torch.ops.mkldnn._linear_pointwise(left, weight, offset, "none", [], "")
+
+
+def rough_product(left: Tensor, right: Tensor, offset: Tensor | None = None) -> Tensor:
+    """`product` to about three digits, where the processor has bfloat16. That halves the time."""
+    if not (left.is_cpu and torch.cpu._is_avx512_bf16_supported() and len(left) * right.numel() >= _MANY):
+        return product(left, right, offset)
+    found = (left.bfloat16() @ right.bfloat16()).float()
+    return found if offset is None else found.add_(offset)
 
 
 class QuickLayers(TorchFunctionMode):

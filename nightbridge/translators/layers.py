@@ -1,29 +1,38 @@
 """Layers that several networks use."""
 
-import math
+from functools import lru_cache
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from nightbridge.translators.interface import Span
 
+_MASK_STARTS = 1 << 19
+
 
 class Dropout(nn.Module):
-    """Like nn.Dropout with the rate rounded to 1/32768, but it draws four units' lots at once, which a CPU feels."""
+    """Like nn.Dropout. Drawing a lot for each unit is slow on a CPU, so a mask is a random stretch of a long one."""
 
     def __init__(self, rate: float) -> None:
         super().__init__()
-        self.cut = round(rate * 32768)
+        self.rate = rate
 
     def forward(self, x: Tensor) -> Tensor:
-        if not self.training or not self.cut:
+        if not self.training or not self.rate:
             return x
         if x.device.type != "cpu":
-            return F.dropout(x, self.cut / 32768)
-        lots = torch.empty(math.ceil(x.numel() / 4), dtype=torch.int64).random_().view(torch.int16)[: x.numel()]
-        kept = (lots & 32767).sub_(self.cut - 1).clamp_(0, 1).view(x.shape).to(x.dtype)
-        return x * kept.mul_(32768 / (32768 - self.cut))
+            return F.dropout(x, self.rate)
+        start = int(torch.randint(_MASK_STARTS, ()))
+        return x * _long_mask(self.rate, x.numel(), x.dtype)[start : start + x.numel()].view(x.shape)
+
+
+@lru_cache(8)
+def _long_mask(rate: float, units: int, dtype: torch.dtype) -> Tensor:
+    """Always the same, so that only the starts depend on a trial's seed."""
+    lots = np.random.default_rng(0).random(units + _MASK_STARTS, np.float32)
+    return torch.from_numpy(lots >= rate).to(dtype) / (1 - rate)
 
 
 class Block(nn.Module):

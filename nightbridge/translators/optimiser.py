@@ -1,5 +1,7 @@
 """AdamW and SGD over plain tensors. torch's classes import its compiler, which takes longer than most trials."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 from torch.optim.adamw import adamw
@@ -11,7 +13,7 @@ class Optimiser:
     """Its state and `rate` are tensors that never move, so that a step can be replayed as a CUDA graph."""
 
     def __init__(self, parameters: list[Tensor], kind: str, weight_decay: float) -> None:
-        self._parameters, self._kind, self._decay = parameters, kind, weight_decay
+        self.parameters, self._kind, self._decay = parameters, kind, weight_decay
         device = parameters[0].device
         self._means = [torch.zeros_like(each) for each in parameters]
         self._squares = [torch.zeros_like(each) for each in parameters]
@@ -23,7 +25,10 @@ class Optimiser:
         return {f"{name}.{index}": tensor for name, tensors in lists.items() for index, tensor in enumerate(tensors)}
 
     def step(self, loss: Tensor) -> None:
-        found = torch.autograd.grad(loss, self._parameters, materialize_grads=True)
+        self.update(torch.autograd.grad(loss, self.parameters, materialize_grads=True))
+
+    def update(self, found: Sequence[Tensor]) -> None:
+        """Take a step, given each parameter's gradient."""
         gradients = [gradient.contiguous() for gradient in found]
         with torch.no_grad():
             if self._kind == "sgd":
@@ -32,14 +37,14 @@ class Optimiser:
                 self._adamw(gradients)
 
     def _sgd(self, gradients: list[Tensor]) -> None:
-        for parameter, velocity, gradient in zip(self._parameters, self._means, gradients, strict=True):
+        for parameter, velocity, gradient in zip(self.parameters, self._means, gradients, strict=True):
             velocity.mul_(_MOMENTUM).add_(gradient)
             parameter.mul_(1 - self.rate * self._decay).addcmul_(velocity, self.rate, value=-_SGD_FACTOR)
 
     def _adamw(self, gradients: list[Tensor]) -> None:
         on_gpu = self.rate.is_cuda
         adamw(
-            *(self._parameters, gradients, self._means, self._squares, [], self._counts),
+            *(self.parameters, gradients, self._means, self._squares, [], self._counts),
             fused=True,
             capturable=on_gpu,
             lr=self.rate if on_gpu else self.rate.item(),

@@ -4,16 +4,17 @@ import torch
 from torch import Tensor
 
 from nightbridge.blocks import blocks
-from nightbridge.translators.algebra import product
+from nightbridge.translators.algebra import product, rough_product
 
 _BALANCING_ROUNDS = 3
 
 
-def bias_of(vectors: Tensor, bank: Tensor, offsets: Tensor, beta: float) -> Tensor:
+def bias_of(vectors: Tensor, bank: Tensor, offsets: Tensor, beta: float, rough: bool = False) -> Tensor:
     """videos x width -> videos. `bank` is captions x width, and `offsets` holds each one's logarithmic weight."""
+    multiply = rough_product if rough else product
     bias = vectors.new_zeros(len(vectors))
     for block in blocks(len(vectors), len(bank)):
-        bias[block] = -product(beta * vectors[block], bank.T, offsets).logsumexp(1) / beta
+        bias[block] = -multiply(beta * vectors[block], bank.T, offsets).logsumexp(1) / beta
     return bias
 
 
@@ -22,7 +23,7 @@ def balanced_offsets(bank: Tensor, vectors: Tensor, is_own: Tensor, beta: float)
 
     `is_own` is captions x videos, and leaves out each caption's own video.
     """
-    logits = product(bank, (beta * vectors).T).masked_fill_(is_own, -torch.inf)
+    logits = rough_product(bank, (beta * vectors).T).masked_fill_(is_own, -torch.inf)
     peaks = logits.amax(1)
     odds = logits.sub_(peaks[:, None]).clamp_(min=-60).exp_()
     weights = torch.ones_like(peaks)

@@ -1,19 +1,17 @@
 """One path from an array into CLIP's space: standardise, translate, normalise, refine, whiten."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from nightbridge.blocks import blocks
-from nightbridge.features.store import FRAMES
 from nightbridge.search_space.family import Family
 from nightbridge.translators.algebra import product
 from nightbridge.translators.second_stage import fit_residual, refined
-from nightbridge.trials.batch_loader import BatchLoader, span_means
-from nightbridge.trials.feature_cache import FeatureCache, Spans
+from nightbridge.trials.batch_loader import BatchLoader
+from nightbridge.trials.feature_cache import Spans
 from nightbridge.trials.heads import Head, HeadPlan, Tensors
 from nightbridge.trials.training_data import TrainingData
 from nightbridge.trials.training_set import TrainingSet
@@ -45,7 +43,7 @@ class Branch:
         self.head.fit(train)
         if not self._family.is_network and config.get("refine"):
             captions, owner = training_set.bank
-            outputs, queries = self._outputs(training_set.spans), _times(captions, self._query_side)
+            outputs, queries = self._outputs(training_set.spans), times(captions, self._query_side)
             steps, rate = config["refine"], config["refine_lr"]
             self._residual = fit_residual(outputs, queries, owner, steps, rate, self._plan.seed)
         return train
@@ -53,7 +51,7 @@ class Branch:
     def vectors(self, spans: Spans) -> Tensor:
         """spans x CLIP's width"""
         outputs = self._outputs(spans)
-        return _times(outputs if self._residual is None else refined(outputs, self._residual), self._query_side)
+        return times(outputs if self._residual is None else refined(outputs, self._residual), self._query_side)
 
     def _outputs(self, spans: Spans) -> Tensor:
         """Unit vectors, in the whitened space."""
@@ -64,7 +62,7 @@ class Branch:
 
     def tensors(self) -> Tensors:
         own = {"mean": self.loader.mean, "scale": self.loader.scale, "query_side": self._query_side}
-        return self.head.tensors("model") | _present(own | {"residual": self._residual})
+        return self.head.tensors("model") | present(own | {"residual": self._residual})
 
     def restore(self, tensors: Tensors) -> None:
         self.loader.mean, self.loader.scale = tensors.get("mean"), tensors.get("scale")
@@ -74,38 +72,9 @@ class Branch:
         self.head.restore(tensors, "model")
 
 
-class ClipBranch:
-    """The mean of CLIP's own frames, untrained."""
-
-    def __init__(self, config: Mapping[str, Any], features: FeatureCache) -> None:
-        self._config, self._features = config, features
-        self._offset = torch.zeros(1, device=features.device)
-        self._damping: Tensor | None = None
-        self._query_side: Tensor | None = None
-
-    def fit(self, training_set: TrainingSet) -> None:
-        self._offset = self._config.get("clip_centre", 0) * F.normalize(training_set.frame_mean, dim=1).mean(0)
-        if power := self._config.get("clip_damp"):
-            self._damping = training_set.frame_whitening.matrix(power, 1)
-        if power := self._config.get("clip_whiten"):
-            self._query_side = training_set.whitening(power, self._config["whiten_floor"])
-
-    def vectors(self, spans: Spans) -> Tensor:
-        frames = F.normalize(span_means(self._features, FRAMES, spans), dim=1)
-        frames = _times(frames - self._offset, self._damping)
-        return _times(F.normalize(_times(frames, self._query_side), dim=1), self._query_side)
-
-    def tensors(self) -> Tensors:
-        return _present({"offset": self._offset, "damping": self._damping, "query_side": self._query_side})
-
-    def restore(self, tensors: Tensors) -> None:
-        self._offset, self._query_side = tensors["offset"], tensors.get("query_side")
-        self._damping = tensors.get("damping")
-
-
-def _times(rows: Tensor, matrix: Tensor | None) -> Tensor:
+def times(rows: Tensor, matrix: Tensor | None) -> Tensor:
     return rows if matrix is None else product(rows, matrix)
 
 
-def _present(tensors: Mapping[str, Tensor | None]) -> Tensors:
+def present(tensors: Mapping[str, Tensor | None]) -> Tensors:
     return {name: value for name, value in tensors.items() if value is not None}

@@ -19,6 +19,7 @@ from nightbridge.features.store import FRAMES, TEXT, Store
 from nightbridge.search_space.shape import arrays_of
 
 CACHE_BYTES = 256 << 20
+FITS_BYTES = 32 << 20
 CPU_RESIDENT_BYTES = 48 << 20  # larger arrays stay memory-mapped, where all workers share them
 GPU_RESIDENT_SHARE = 0.15  # of the card's free memory, for one array
 Cached = TypeVar("Cached")
@@ -85,15 +86,15 @@ class FeatureCache:
         self._rows: dict[str, Rows] = {}
         pooled_bytes = sum(4 * len(store.videos) * array.shape[-1] for array in store.arrays.values())
         self._cache: LRUCache[Hashable, Any] = LRUCache(CACHE_BYTES + pooled_bytes, _bytes_of)
+        self._fits: LRUCache[Hashable, Any] = LRUCache(FITS_BYTES, lambda state: _bytes_of(tuple(state.values())))
 
     def cached(self, key: Hashable, compute: Callable[[], Cached]) -> Cached:
         """A tensor, or a tuple of tensors, that callers must not change."""
-        if key in self._cache:
-            return self._cache[key]
-        value = compute()
-        with suppress(ValueError):  # larger than the whole cache
-            self._cache[key] = value
-        return value
+        return _look_up(self._cache, key, compute)
+
+    def recent_fit(self, key: Hashable, fit: Callable[[], dict[str, Tensor]]) -> dict[str, Tensor]:
+        """Likewise. Most fits are used once, so they have a cache of their own and push nothing else out."""
+        return _look_up(self._fits, key, fit)
 
     def rows(self, name: str) -> Rows:
         if name not in self._rows:
@@ -167,6 +168,15 @@ class FeatureCache:
         how = None if picks is None else (sampler, count, variant if sampler == "motion" else None)
         parts = [self.cached(("pooled", name, how), partial(compute, name)) for name in arrays_of(variant)]
         return parts[0] if len(parts) == 1 else torch.cat(parts, -1)
+
+
+def _look_up(cache: LRUCache[Hashable, Any], key: Hashable, compute: Callable[[], Cached]) -> Cached:
+    if key in cache:
+        return cache[key]
+    value = compute()
+    with suppress(ValueError):  # larger than the whole cache
+        cache[key] = value
+    return value
 
 
 def _bytes_of(value: Tensor | tuple[Tensor, ...]) -> int:

@@ -61,15 +61,21 @@ class FittedHead:
     """A family with `fit` and `translate`."""
 
     def __init__(self, family: Family, plan: HeadPlan) -> None:
-        self._family, self._plan, self._module = family, plan, module_of(family)
+        self._family, self.plan, self._module = family, plan, module_of(family)
         self._state: Tensors = {}
         self._whitening: Tensor | None = None
 
     def fit(self, train: TrainingData) -> None:
-        reseed(self._plan, 0)
-        self._whitening = train.whitening.clone() if self._plan.config["whiten"] else None
+        reseed(self.plan, 0)
+        self._whitening = train.whitening.clone() if self.plan.config["whiten"] else None
+        if self._family.is_built_in:  # only of these is it known what a fit reads
+            self._state = train.shared_fit(self.plan.seed, lambda: self._fitted(train))
+        else:
+            self._state = self._fitted(train)
+
+    def _fitted(self, train: TrainingData) -> Tensors:
         with blamed_on(self._family), torch.enable_grad():
-            state = self._module.fit(train, dict(self._plan.config))
+            state = self._module.fit(train, dict(self.plan.config))
         if not isinstance(state, Mapping):
             raise FamilyError(f"{place_of(self._family, 'fit')} must return a dict of tensors, not {_kind(state)}.")
         for name, value in state.items():
@@ -78,7 +84,7 @@ class FittedHead:
                 raise FamilyError(
                     f"{place_of(self._family, 'fit')} must return a dict of tensors by name, but {wrong}."
                 )
-        self._state = {name: _plain(value) for name, value in state.items()}
+        return {name: _plain(value) for name, value in state.items()}
 
     def epoch(self, train: TrainingData, epoch: int) -> float:
         raise TypeError("only a network has epochs")
@@ -86,8 +92,8 @@ class FittedHead:
     @torch.no_grad()
     def translate(self, batch: Batch) -> Tensor:
         with blamed_on(self._family):
-            outputs = self._module.translate(dict(self._state), batch.tokens, dict(self._plan.config))
-        outputs = _checked(outputs, (len(batch.tokens), self._plan.outputs), self._family, "translate").float()
+            outputs = self._module.translate(dict(self._state), batch.tokens, dict(self.plan.config))
+        outputs = _checked(outputs, (len(batch.tokens), self.plan.outputs), self._family, "translate").float()
         return outputs if self._whitening is None else product(outputs, self._whitening)
 
     def tensors(self, part: Part) -> Tensors:
@@ -113,9 +119,12 @@ class _Model(nn.Module):
         self.projection = nn.Linear(self.width, plan.outputs) if is_projected else nn.Identity()
         self.start: Tensors = {}
 
-    def forward(self, batch: Batch) -> Tensor:
+    def forward(self, batch: Batch, with_start: bool = True) -> Tensor:
         hidden = self.network(batch.tokens, span=batch.span) if batch.span else self.network(batch.tokens)
         outputs = self.projection(_checked(hidden, (len(batch.tokens), self.width), self.family, "Network"))
+        return self.with_start(outputs, batch) if with_start else outputs
+
+    def with_start(self, outputs: Tensor, batch: Batch) -> Tensor:
         return affine(self.start, batch.means) + outputs if self.start else outputs
 
 
@@ -123,53 +132,57 @@ class NetworkHead:
     """A family with `Network`. Randomness is seeded anew each epoch, so that a pause changes nothing."""
 
     def __init__(self, family: Family, plan: HeadPlan) -> None:
-        self._family, self._plan = family, plan
+        self._family, self.plan = family, plan
         with torch.random.fork_rng([]), blamed_on(family):  # loading a model must not disturb the caller's numbers
             torch.default_generator.manual_seed(_seed(plan, 0))
-            self._model = _Model(family, plan).to(plan.device)
+            self.model = _Model(family, plan).to(plan.device)
         self._trainer: Trainer | None = None
 
     @cached_property
     def _optimiser(self) -> Optimiser:
-        parameters: list[Tensor] = [each for each in self._model.parameters() if each.requires_grad]
+        parameters: list[Tensor] = [each for each in self.model.parameters() if each.requires_grad]
         if not parameters:
             raise FamilyError(f"{place_of(self._family, 'Network')} has no parameters to train.")
-        return Optimiser(parameters, self._plan.config["optimiser"], self._plan.config["weight_decay"])
+        return Optimiser(parameters, self.plan.config["optimiser"], self.plan.config["weight_decay"])
 
     @torch.no_grad()
     def fit(self, train: TrainingData) -> None:
-        if not starts_from_ridge(self._family, self._plan.config):
+        if not starts_from_ridge(self._family, self.plan.config):
             return
-        start = {name: product(value, train.whitening) for name, value in ridge.fit(train, self._plan.config).items()}
+        start = {name: product(value, train.whitening) for name, value in ridge.fit(train, self.plan.config).items()}
         size = affine(start, train.means).square().mean().sqrt().clamp_min(1e-12) / OUTPUT_SIZE
-        self._model.start = {name: value / size for name, value in start.items()}
-        for parameter in self._model.projection.parameters():
+        self.model.start = {name: value / size for name, value in start.items()}
+        for parameter in self.model.projection.parameters():
             parameter.zero_()
 
-    def epoch(self, train: TrainingData, epoch: int) -> float:
+    def trainer(self, train: TrainingData) -> Trainer:
         if self._trainer is None:
             own_loss = getattr(module_of(self._family), "loss", None)
-            self._trainer = Trainer(self._model, self._optimiser, train, self._plan.config, own_loss)
-        reseed(self._plan, epoch + 1)
+            self._trainer = Trainer(self.model, self._optimiser, train, self.plan.config, own_loss)
+        return self._trainer
+
+    def epoch(self, train: TrainingData, epoch: int) -> float:
+        trainer = self.trainer(train)
+        reseed(self.plan, epoch + 1)
         with blamed_on(self._family), torch.enable_grad():
-            self._model.train()
-            return self._trainer.epoch(epoch)
+            self.model.train()
+            return trainer.epoch(epoch)
 
     @torch.no_grad()
     def translate(self, batch: Batch) -> Tensor:
         with blamed_on(self._family), QuickLayers():
-            return self._model.eval()(batch).float()
+            return self.model.eval()(batch).float()
 
     def tensors(self, part: Part) -> Tensors:
         if part == "optimiser":
             return self._optimiser.tensors()
-        return self._model.state_dict() | (self._model.start if part == "model" else {})
+        return self.model.state_dict() | (self.model.start if part == "model" else {})
 
     def restore(self, tensors: Tensors, part: Part) -> None:
         for name, own in self.tensors("optimiser" if part == "optimiser" else "trained").items():
             own.copy_(tensors[name])
         if part == "model":
-            self._model.start = {name: tensors[name] for name in ("weight", "offset") if name in tensors}
+            self.model.start = {name: tensors[name] for name in ("weight", "offset") if name in tensors}
 
     def end_training(self) -> None:
         if self._trainer:

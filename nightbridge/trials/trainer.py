@@ -34,29 +34,35 @@ class Trainer:
         config: Mapping[str, Any],
         own_loss: OwnLoss | None,
     ) -> None:
-        self._network, self._optimiser, self._train, self._config = network, optimiser, train, config
+        self._network, self.optimiser, self._train, self._config = network, optimiser, train, config
         self._own_loss = own_loss if config["loss"] == OWN_LOSS else None
         self._device, self._examples = train.targets.device, len(train.targets)
         self._rows = self._examples + train.unlabelled  # in an epoch
-        self._steps = steps_per_epoch(config, self._rows)
+        self.steps = steps_per_epoch(config, self._rows)
         self._total = torch.zeros((), device=self._device)
         self._targets = None if config["target"] == "single" else self._whitened(train.targets)
         self._extras = [extra._replace(targets=self._whitened(extra.targets)) for extra in train.extras]
-        self._bf16 = Precision.of(str(self._device)).reduced  # for products; weights, losses and scores stay float32
+        # Of products. Weights, losses and scores stay float32.
+        self.dtype = torch.bfloat16 if Precision.of(str(self._device)).reduced else torch.float32
         self._graph = StepGraph() if self._device.type == "cuda" else None
 
     def epoch(self, epoch: int) -> float:
         """Run one epoch, counted from 0, and return its mean loss."""
-        plan = self._plan()
-        self._total.zero_()
-        for step in range(self._steps):
-            self._optimiser.rate.fill_(self._config["lr"] * self._schedule(epoch * self._steps + step))
-            batch = {name: part[step] for name, part in plan.items()}
+        for step, planned in enumerate(self.plan()):
+            self.set_rate(epoch, step)
             if self._graph and self._train.is_resident:
-                self._graph.run(self._step, batch)
+                self._graph.run(self._step, planned)
             else:
-                self._step(batch)
-        loss = self._total.item() / self._steps
+                self._step(planned)
+        return self.mean_loss(epoch)
+
+    def set_rate(self, epoch: int, step: int) -> None:
+        self.optimiser.rate.fill_(self._config["lr"] * self._schedule(epoch * self.steps + step))
+
+    def mean_loss(self, epoch: int) -> float:
+        """Of the epoch that has just ended."""
+        loss = self._total.item() / self.steps
+        self._total.zero_()
         if not math.isfinite(loss):
             raise FloatingPointError(f"the loss is not finite (NaN or infinity) in epoch {epoch + 1}")
         return loss
@@ -68,9 +74,9 @@ class Trainer:
     def _whitened(self, targets: Tensor) -> Tensor:
         return F.normalize(product(targets, self._train.query_whitening), dim=1)
 
-    def _plan(self) -> dict[str, Tensor]:
-        """Each entry is steps x batch: examples, a caption of each, hard negatives, and extra examples."""
-        size = math.ceil(self._rows / self._steps)
+    def plan(self) -> list[dict[str, Tensor]]:
+        """For each step of an epoch: examples, a caption of each, hard negatives, and extra examples."""
+        size = math.ceil(self._rows / self.steps)
         rows = self._shuffled(self._examples, min(size, self._examples))
         counts = self._train.caption_counts.cpu()
         first_caption = counts.cumsum(0) - counts
@@ -82,46 +88,56 @@ class Trainer:
             plan |= {"own spans": bounds[own], "other spans": bounds[first + (own - first + shift) % count]}
         for index, extra in enumerate(self._extras):
             plan[f"extra {index}"] = self._shuffled(len(extra.tokens), min(size, len(extra.tokens)))
-        return {name: part.to(self._device) for name, part in plan.items()}
+        plan = {name: part.to(self._device) for name, part in plan.items()}  # each is steps x batch
+        return [{name: part[step] for name, part in plan.items()} for step in range(self.steps)]
 
     def _shuffled(self, count: int, size: int) -> Tensor:
-        needed = self._steps * size
-        return torch.randperm(count).repeat(math.ceil(needed / count))[:needed].view(self._steps, size)
+        needed = self.steps * size
+        return torch.randperm(count).repeat(math.ceil(needed / count))[:needed].view(self.steps, size)
 
     def _schedule(self, step: int) -> float:
-        total, kind = self._config["epochs"] * self._steps, self._config["schedule"]
+        total, kind = self._config["epochs"] * self.steps, self._config["schedule"]
         if kind == "constant":
             return 1.0
         warmup = min(1.0, (step + 1) / (_WARMUP_SHARE * total)) if kind == "warmup_cosine" else 1.0
         return warmup * (1 + math.cos(math.pi * step / total)) / 2
 
     def _step(self, planned: Mapping[str, Tensor]) -> None:
-        rows, train = planned["rows"], self._train
+        batch = self.batch(planned)
+        self.optimiser.step(self.loss(self._outputs(batch), batch, planned))
+
+    def batch(self, planned: Mapping[str, Tensor]) -> Batch:
         if "other spans" in planned:
-            batch = train.batch(rows.repeat(2), torch.cat([planned["own spans"], planned["other spans"]]))
-        else:
-            batch = train.batch(rows)
-        loss, total_weight = self._loss(self._pairs(batch, planned)), 1.0
+            bounds = torch.cat([planned["own spans"], planned["other spans"]])
+            return self._train.batch(planned["rows"].repeat(2), bounds)
+        return self._train.batch(planned["rows"])
+
+    def loss(self, outputs: Tensor, batch: Batch, planned: Mapping[str, Tensor]) -> Tensor:
+        """Of a step, given the network's outputs for its batch. It is added to the epoch's."""
+        loss, total_weight = self._loss(self._pairs(outputs, planned)), 1.0
         for index, extra in enumerate(self._extras):
             weight = extra.weight * len(extra.tokens) / self._examples
             loss = loss + weight * self._loss(self._extra_pairs(extra, planned[f"extra {index}"], batch))
             total_weight += weight
         loss = loss / total_weight
         self._total += loss.detach()
-        self._optimiser.step(loss)
+        return loss
+
+    def autocast(self) -> torch.autocast:
+        is_reduced = self.dtype == torch.bfloat16
+        return torch.autocast(self._device.type, torch.bfloat16, enabled=is_reduced, cache_enabled=False)
 
     def _outputs(self, batch: Batch) -> Tensor:
-        with torch.autocast(self._device.type, torch.bfloat16, enabled=self._bf16, cache_enabled=False):
+        with self.autocast():
             return self._network(batch).float()
 
-    def _pairs(self, batch: Batch, planned: Mapping[str, Tensor]) -> Pairs:
+    def _pairs(self, raw: Tensor, planned: Mapping[str, Tensor]) -> Pairs:
         rows, captions = planned["rows"], planned["captions"]
         if self._targets is None:
             targets = self._whitened(self._train.caption_rows(captions) - self._train.target_centre)
         else:
             targets = self._targets[rows]
         negative = negatives(self._train, self._config, rows, captions) if is_contrastive(self._config) else rows
-        raw = self._outputs(batch)
         outputs = F.normalize(raw, dim=1)
         if "other spans" not in planned:
             return Pairs(raw, outputs, targets, negative)

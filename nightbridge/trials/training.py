@@ -25,7 +25,7 @@ class Training:
     def __init__(self, translator: Translator, training_set: TrainingSet, snapshot: bytes | None = None) -> None:
         self._began, self._set = awake.now(), training_set
         self.translator, self.progress = translator, Progress()
-        self._networks: list[tuple[Branch, TrainingData]] = []
+        self.networks: list[tuple[Branch, TrainingData]] = []
         self._best: Tensors = {}
         saved = safetensors.torch.load(snapshot) if snapshot else {}
         if "training" in saved:  # a snapshot of 0.1.0 has none, and its trial starts again
@@ -34,36 +34,50 @@ class Training:
         for branch in translator.branches:
             train = branch.fit(training_set)
             if train and translator.family and translator.family.is_network and isinstance(branch, Branch):
-                self._networks.append((branch, train))
+                self.networks.append((branch, train))
 
     def run_for(self, epochs: int) -> Translator:
         """Train for a known number of epochs and keep the last, without looking at any held-out video."""
         with self._freeing():
-            while self._networks and self.progress.epoch < epochs:
+            while self.networks and self.progress.epoch < epochs:
                 self._epoch()
+                self.progress.epoch += 1
         self.translator.calibrate(self._set)
         return self.translator
 
     def run(self, limits: Limits, score: Score) -> Progress:
         """Until it ends, with the best epoch kept, or until it pauses."""
-        progress, translator = self.progress, self.translator
-        if not self._networks or not translator.family:
-            translator.calibrate(self._set)
+        if not self.networks:
+            self.translator.calibrate(self._set)
             return Progress(ended="closed form")
-        if starts_from_ridge(translator.family, translator.config) and not progress.curve:
-            self._note(None, score)
+        self.begin(score)
         with self._freeing():
-            while not progress.ended:
-                loss = self._epoch()
-                is_late = awake.now() - self._began > limits.seconds
-                if is_late or progress.epoch % limits.score_every == 0 or progress.epoch >= translator.config["epochs"]:
-                    self._note(loss, score)
-                    progress.ended = self._reason_to_end(limits, is_late)
-                if not progress.ended and awake.now() - self._began > limits.pause_after:
-                    return progress
-        self._set_tensors(self._best, "trained")
-        translator.calibrate(self._set)
-        return progress
+            while self.goes_on_after(self._epoch(), limits, score):
+                pass
+        return self.end()
+
+    def begin(self, score: Score) -> None:
+        """The ridge solution that a network starts from is its epoch 0."""
+        family = self.translator.family
+        if family and starts_from_ridge(family, self.translator.config) and not self.progress.curve:
+            self._note(None, score)
+
+    def goes_on_after(self, loss: float, limits: Limits, score: Score) -> bool:
+        """Count the epoch that had this loss, and score it if that is due. False if training ends or pauses here."""
+        progress = self.progress
+        progress.epoch += 1
+        is_late = awake.now() - self._began > limits.seconds
+        if is_late or progress.epoch % limits.score_every == 0 or progress.epoch >= self.translator.config["epochs"]:
+            self._note(loss, score)
+            progress.ended = self._reason_to_end(limits, is_late)
+        return not progress.ended and awake.now() - self._began <= limits.pause_after
+
+    def end(self) -> Progress:
+        """Go back to the best epoch, unless this is only a pause."""
+        if self.progress.ended:
+            self._set_tensors(self._best, "trained")
+            self.translator.calibrate(self._set)
+        return self.progress
 
     def snapshot(self) -> bytes:
         state = torch.frombuffer(bytearray(msgspec.json.encode(self.progress)), dtype=torch.uint8)
@@ -73,7 +87,7 @@ class Training:
     def _restore(self, saved: Tensors) -> None:
         self.translator.restore(saved)
         branches = [branch for branch in self.translator.branches if isinstance(branch, Branch)]
-        self._networks = [(branch, branch.training_data(self._set)) for branch in branches]
+        self.networks = [(branch, branch.training_data(self._set)) for branch in branches]
         self._set_tensors(under("optimiser.", saved), "optimiser")
         self._best = under("best.", saved)
         self.progress = msgspec.json.decode(saved["training"].numpy().tobytes(), type=Progress)
@@ -83,14 +97,12 @@ class Training:
         try:
             yield
         finally:
-            for branch, _ in self._networks:
+            for branch, _ in self.networks:
                 branch.head.end_training()
 
     def _epoch(self) -> float:
         """Branches share no weights, so each learns as if it were alone."""
-        loss = sum(branch.head.epoch(train, self.progress.epoch) for branch, train in self._networks)
-        self.progress.epoch += 1
-        return loss
+        return sum(branch.head.epoch(train, self.progress.epoch) for branch, train in self.networks)
 
     def _note(self, loss: float | None, score: Score) -> None:
         self.translator.calibrate(self._set)
@@ -112,10 +124,10 @@ class Training:
 
     def _tensors(self, part: Part) -> Tensors:
         found: Tensors = {}
-        for index, (branch, _) in enumerate(self._networks):
+        for index, (branch, _) in enumerate(self.networks):
             found |= prefixed(f"{index}.", branch.head.tensors(part))
         return found
 
     def _set_tensors(self, tensors: Tensors, part: Part) -> None:
-        for index, (branch, _) in enumerate(self._networks):
+        for index, (branch, _) in enumerate(self.networks):
             branch.head.restore(under(f"{index}.", tensors), part)

@@ -10,6 +10,7 @@ from torch import Tensor
 from nightbridge.blocks import blocks
 from nightbridge.features.samplers import spaced
 from nightbridge.features.store import FRAMES
+from nightbridge.search_space.declaration import AFTER_THE_FIT
 from nightbridge.translators.algebra import product, scatter_of
 from nightbridge.translators.interface import Batch, Extra, Moments
 from nightbridge.translators.least_squares import centred
@@ -170,6 +171,11 @@ class TrainingData:
     def _standardised(self, scatter: Tensor, cross: Tensor) -> Moments:
         scale = self._loader.scale if self._loader.scale is not None else torch.ones_like(scatter[0])
         return Moments(scatter / scale / scale[:, None], cross / scale[:, None])
+
+    def shared_fit(self, seed: int, fit: Callable[[], dict[str, Tensor]]) -> dict[str, Tensor]:
+        """A closed form's state, which trials share if they differ only in what is done with its outputs."""
+        values = frozenset((name, value) for name, value in self._config.items() if name not in AFTER_THE_FIT)
+        return self._features.recent_fit((self._set.key, self._variant, seed, values), fit)
 
     # For the trainer.
 

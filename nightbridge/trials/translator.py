@@ -14,12 +14,14 @@ from nightbridge.search_space.family import Family
 from nightbridge.translators.query_bank import balanced_offsets, bias_of
 from nightbridge.translators.span_prior import look_up
 from nightbridge.trials.batch_loader import BatchLoader
-from nightbridge.trials.branch import Branch, ClipBranch, HeadMaker
+from nightbridge.trials.branch import Branch, HeadMaker
+from nightbridge.trials.clip_branch import ClipBranch
 from nightbridge.trials.family_code import FamilyError, place_of
 from nightbridge.trials.feature_cache import FeatureCache, Spans, spread
 from nightbridge.trials.heads import HeadPlan, Tensors, local_head, under
 from nightbridge.trials.training_set import TrainingSet
 
+_BANK_VIDEOS = 512
 _SAME_VECTOR = 2e-3  # the relative difference that rounding may explain
 
 
@@ -87,12 +89,12 @@ class Translator:
         outputs = [weight * branch.vectors(spans) for weight, branch in zip(self.weights, self.branches, strict=True)]
         return sum(outputs[1:], outputs[0])
 
-    def embed(self, spans: Spans) -> tuple[Tensor, Tensor]:
-        """Vectors and biases. Each depends on its own span alone."""
+    def embed(self, spans: Spans, *, rough: bool = False) -> tuple[Tensor, Tensor]:
+        """Vectors and biases. Each depends on its own span alone. A `rough` bias is quicker, for diagnostics."""
         vectors = self.vectors(spans)
         bias = vectors.new_zeros(len(vectors))
         if self.bank is not None:
-            bias = bias_of(vectors, self.bank, self.bank_offsets, self.config.get("beta", 1.0))
+            bias = bias_of(vectors, self.bank, self.bank_offsets, self.config.get("beta", 1.0), rough)
         if self.span_prior is not None and spans.cells is not None:
             bias += look_up(self.span_prior, spans.cells)
         if not (vectors.isfinite().all() and bias.isfinite().all()):
@@ -122,6 +124,17 @@ class Translator:
         if self.bank is not None:
             found |= {"bank": self.bank.half(), "bank_offsets": self.bank_offsets}
         return found if self.span_prior is None else found | {"span_prior": self.span_prior}
+
+    def checkpoint(self, training_set: TrainingSet) -> bytes:
+        """The finished weights. A query bank comes with some training videos' vectors, to fit its stand-ins on.
+
+        Not for moments, where fitted stand-ins scored worse than those left as they were drawn.
+        """
+        tensors = self.tensors()
+        if self.config["bank"] != "none" and training_set.spans.bounds is None:
+            some = spread(len(training_set), _BANK_VIDEOS).to(self.features.device)
+            tensors["bank_videos"] = self.vectors(training_set.spans[some]).half()
+        return to_bytes(tensors)
 
     def restore(self, tensors: Mapping[str, Tensor]) -> None:
         tensors = {name: value.to(self.features.device) for name, value in tensors.items()}

@@ -3,6 +3,8 @@
 import os
 import platform
 from collections.abc import Hashable
+from contextlib import suppress
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -23,10 +25,11 @@ from nightbridge.text import one_line
 from nightbridge.trials.extras import groups_of
 from nightbridge.trials.family_code import is_out_of_memory
 from nightbridge.trials.feature_cache import FeatureCache, spread
-from nightbridge.trials.progress import Point
+from nightbridge.trials.progress import Point, Progress
 from nightbridge.trials.training import Training
 from nightbridge.trials.translator import Translator, to_bytes
 from nightbridge.workers import messages
+from nightbridge.workers.batches import of_one_shape, run_together
 from nightbridge.workers.messages import Checkpoint, Failed, Job, Result
 from nightbridge.workers.sandboxed_head import Heads
 
@@ -71,6 +74,8 @@ class JobHandler:
                 return self._fit(job)
             case messages.Check():
                 return self._check(job)
+            case messages.Batch():
+                return self._batch(job)
 
     def _load(self, job: messages.Load) -> messages.Loaded:
         torch.set_num_threads(1)  # workers side by side are faster than threads, and results repeat exactly
@@ -100,9 +105,35 @@ class JobHandler:
         )
 
     def _trial(self, job: messages.Trial) -> messages.Paused | messages.Finished:
+        training = self._training(job, self._validation, job.snapshot)
+        return self._outcome(job, training, training.run(job.limits, self._validation.score))
+
+    def _batch(self, job: messages.Batch) -> messages.BatchResults | Failed:
+        results: dict[int, Any] = {}
+        for group in of_one_shape(job.trials):
+            if len(group) > 1:
+                with suppress(Exception):  # alone, each will either work or give its own reason
+                    results |= self._side_by_side(group)
+            for trial in group:
+                result = results[trial.number] = results.get(trial.number) or self.handle(trial)
+                if isinstance(result, Failed) and result.damaged:
+                    return result
+        return messages.BatchResults(results)
+
+    def _side_by_side(self, jobs: list[messages.Trial]) -> dict[int, Result]:
+        began, trainings = awake.now(), [self._training(job, self._validation) for job in jobs]
+        progress = run_together(trainings, [job.limits for job in jobs], self._validation.score)
+        results = list(map(self._outcome, jobs, trainings, progress))
+        seconds_an_epoch = (awake.now() - began) / sum(each.epoch for each in progress)
+        return {
+            job.number: msgspec.structs.replace(result, seconds=own.epoch * seconds_an_epoch)
+            for job, result, own in zip(jobs, results, progress, strict=True)
+        }
+
+    def _outcome(
+        self, job: messages.Trial, training: Training, progress: Progress
+    ) -> messages.Paused | messages.Finished:
         evaluator = self._validation
-        training = self._training(job, evaluator, job.snapshot)
-        progress = training.run(job.limits, evaluator.score)
         if not progress.ended:
             snapshot = training.snapshot()
             return messages.Paused(progress.curve, snapshot, sha256(snapshot))
@@ -135,7 +166,7 @@ class JobHandler:
     def _fit(self, job: messages.Fit) -> messages.Fitted:
         if job.with_validation:
             everything = self._evaluator("refit", np.arange(len(self._groups)), self._val[:0])
-            return messages.Fitted(_checkpoint(self._training(job, everything).run_for(job.epochs), None))
+            return messages.Fitted(_checkpoint(self._training(job, everything).run_for(job.epochs), everything))
         translator = self._training(job, self._validation).run_for(job.epochs)
         metrics, _ = self._validation.metrics(translator)
         return messages.Fitted(_checkpoint(translator, self._validation), dict(metrics))
@@ -175,7 +206,6 @@ def _share_of(videos: np.ndarray, groups: np.ndarray, share: float, seed: int) -
     return videos[np.isin(groups[videos], names[: max(2, round(share * len(names)))])]
 
 
-def _checkpoint(translator: Translator, held_out: Evaluator | None) -> Checkpoint:
-    weights = to_bytes(translator.tensors())
-    examples = held_out.gallery.shown_queries(*translator.embed(held_out.gallery.spans)) if held_out else []
-    return Checkpoint(weights, sha256(weights), examples)
+def _checkpoint(translator: Translator, evaluator: Evaluator) -> Checkpoint:
+    weights = translator.checkpoint(evaluator.training_set)
+    return Checkpoint(weights, sha256(weights), evaluator.shown_queries())

@@ -14,7 +14,7 @@ from nightbridge.workers.messages import Failed, Job, Load, Loaded, Result
 
 WORKERS_A_CARD = 3  # small networks leave most of a card idle
 BYTES_A_WORKER = 1.5e9
-_ENVIRONMENT = {
+WORKER_ENVIRONMENT = {
     **dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1"),
     # Otherwise glibc hands every large tensor back to the system, and faults it in again at the next step.
     "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
@@ -35,7 +35,7 @@ class LocalWorker:
             stdout=self._errors,
             stderr=self._errors,
             pass_fds=[far_end.fileno()],
-            env=os.environ | _ENVIRONMENT,
+            env=os.environ | WORKER_ENVIRONMENT,
             start_new_session=True,  # Ctrl-C and a lost terminal are for the coordinator to handle
         )
         far_end.release()

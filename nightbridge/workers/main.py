@@ -1,5 +1,6 @@
 """A worker process. It is given its end of a channel, and ends the moment that the other end closes."""
 
+import gc
 import os
 import sys
 import threading
@@ -24,8 +25,11 @@ def main() -> None:
     jobs: SimpleQueue[Job] = SimpleQueue()
     threading.Thread(target=_listen, args=(channel, jobs), daemon=True).start()
 
+    gc.disable()  # what the imports make lives on, so the collector need never look through it
     from nightbridge.workers.jobs import JobHandler
 
+    gc.freeze()
+    gc.enable()
     handler = JobHandler()
     while True:
         channel.send(handler.handle(jobs.get()))

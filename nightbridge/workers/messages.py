@@ -1,7 +1,7 @@
 """Every job that a worker takes and every result that it gives. They are plain data, so nothing is pickled.
 
 Load -> Loaded, References -> ReferenceScores, Trial -> Paused or Finished, Fold -> FoldTally, Fit -> Fitted,
-Check -> Checked. Any job may give Failed.
+Check -> Checked, Batch -> BatchResults. Any job may give Failed.
 """
 
 from collections.abc import Mapping
@@ -174,5 +174,17 @@ class Failed(_Result, frozen=True):
     damaged: bool = False  # the worker is of no more use
 
 
-Job = Load | References | Trial | Fold | Fit | Check
-Result = Loaded | ReferenceScores | Paused | Finished | FoldTally | Fitted | Checked | Failed
+class Batch(_Job, frozen=True):
+    """Several trials at once. Networks of one shape among them train side by side."""
+
+    trials: list[Trial]
+
+
+class BatchResults(_Result, frozen=True):
+    """What each trial of a batch gave, by its number."""
+
+    results: dict[int, Paused | Finished | Failed]
+
+
+Job = Load | References | Trial | Fold | Fit | Check | Batch
+Result = Loaded | ReferenceScores | Paused | Finished | FoldTally | Fitted | Checked | BatchResults | Failed

@@ -7,8 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nightbridge.features.samplers import SAMPLERS
-from nightbridge.search_space.declaration import LOSSES
+from nightbridge.search_space.declaration import AFTER_THE_FIT, LOSSES
 from nightbridge.search_space.family_file import built_in_families
+from nightbridge.translators.layers import Dropout
 from nightbridge.trials import feature_cache
 from nightbridge.trials.progress import Limits
 from nightbridge.trials.trainer import negatives
@@ -74,6 +75,53 @@ def test_any_configuration_of_the_fused_space_runs_and_loads(fused, seed):
 def test_a_translator_with_no_weight_is_credited_with_nothing(fused, appearance, values):
     metrics = fused.metrics(values | {"fusion": 0, "appearance": appearance})
     assert metrics["clip_alone"] == metrics["t2v_mean"]
+
+
+def test_a_ridge_towards_the_captions_undoes_a_turn_of_clips_frames(tmp_path):
+    store = make_store(tmp_path / "store", videos=300, noise=0.5)
+    frames = np.load(store / "clip_frames.npy")
+    np.save(store / "clip_frames.npy", frames + 1.5 * np.roll(frames, 1, 2))
+    lab = Lab(store, inputs=["vjepa2", "clip"])
+    without, with_ridge = (lab.metrics({"clip_ridge": share})["clip_alone"] for share in (0, 0.7))
+    assert with_ridge > without + 0.1
+
+
+def test_a_long_shot_does_not_outvote_a_short_one(tmp_path):
+    store = make_store(tmp_path / "store", steps=8)
+    frames = np.load(store / "clip_frames.npy")
+    np.save(store / "clip_frames.npy", frames[:, [0] * 7 + [1]])
+    lab = Lab(store, inputs=["vjepa2", "clip"])
+    translator = lab.trained(lab.config({"clip_distinct": 100, "clip_centre": 0}))[1]
+    shots = lab.features.tokens("clip_frames", lab.gallery.spans.video)[:, [0, 7]].sum(1)
+    assert torch.cosine_similarity(translator.branches[1].vectors(lab.gallery.spans), shots).min() > 0.999
+
+
+@given(st.integers(0, 10**6))
+def test_a_shared_fit_is_the_fit_that_a_trial_would_make_itself(fused, seed):
+    rng, closed_forms = np.random.default_rng(seed), ["ridge", "cca", "kernel", "step_kernel"]
+    first, other = (fused.space.draw(rng, family=closed_forms[seed % 4], landmarks=64) for _ in range(2))
+    one_more = rng.choice(sorted(other))
+    second = fused.config(first | {name: other[name] for name in other if name in AFTER_THE_FIT or name == one_more})
+    fused.trained(first)
+    shared = to_bytes(fused.trained(second)[1].tensors())
+    fused.features._fits.clear()
+    assert to_bytes(fused.trained(second)[1].tensors()) == shared
+
+
+def test_trials_that_differ_only_after_the_fit_fit_once(lab):
+    states = [
+        lab.trained(lab.config(values))[1].tensors()["parts.0.state.weight"]
+        for values in ({"beta": 10}, {"bank": "none", "whiten": 0.3}, {"penalty": 2})
+    ]
+    assert states[0] is states[1] and not torch.equal(states[0], states[2])
+
+
+def test_dropout_drops_each_unit_at_its_rate_and_independently():
+    torch.manual_seed(0)
+    masks = torch.stack([Dropout(0.25)(torch.ones(4, 8)).flatten() for _ in range(4000)])
+    assert masks.unique().tolist() == pytest.approx([0, 4 / 3])
+    assert (masks.mean(0) - 1).abs().max() < 0.04
+    assert (masks.T.corrcoef() - torch.eye(32)).abs().max() < 0.08
 
 
 @pytest.mark.parametrize("family", NETWORKS)

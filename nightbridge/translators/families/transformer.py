@@ -62,6 +62,7 @@ class Network(nn.Module):
         self.layers, self.hidden_features = nn.Sequential(*layers), width
 
     def forward(self, tokens: Tensor, span: Span) -> Tensor:
-        steps = self.enter(tokens) + self.positions[: tokens.shape[1]]
+        steps = self.enter(tokens)
+        steps = steps + self.positions[: tokens.shape[1]].to(steps.dtype)  # so that bfloat16 stays bfloat16
         last = cast(Block, self.layers[-1])
         return last.pooled(self.layers[:-1](steps), span)
