@@ -22,7 +22,7 @@ from nightbridge.study.settings import Settings
 from nightbridge.study.splits import make_folds, open_splits
 from nightbridge.trials.feature_cache import FeatureCache
 from nightbridge.trials.training import Training
-from nightbridge.trials.translator import Translator, to_bytes
+from nightbridge.trials.translator import Translator
 
 FOLDS = 4
 RIDGE = {"whiten": 0.2, "whiten_query": 0.19, "whiten_floor": 0.8, "steadiness": 1.6}
@@ -46,15 +46,15 @@ def main(folder: Path, array: str | None = None) -> None:
             train, held = np.flatnonzero(fold_of != fold), np.flatnonzero(fold_of == fold)
             evaluator = Evaluator(cache, registration, train, held, fold)
             translator = Translator(space.family_of(config), config, cache, store.arrays[TEXT].shape[1])
-            own = to_bytes(Training(translator, evaluator.training_set).run_for(0).tensors())
-            shared = without_captions(own)
+            own = Training(translator, evaluator.training_set).run_for(0).checkpoint(evaluator.training_set)
+            shared = without_captions(own, config["beta"])
             before.append(evaluator.tally(translator.load(own)))
             after.append(evaluator.tally(translator.load(shared)))
         print(f"{name:16} {points_between(difference(Tally.joined(after), Tally.joined(before)))} points of t2v_mean")
 
     captions, stand_ins = (safetensors.numpy.load(weights)["bank"].astype(np.float32) for weights in (own, shared))
     for name, vectors in (("stand-ins", stand_ins), ("held-out captions", evaluator.gallery._text.numpy())):
-        nearest = (vectors @ captions.T).max(1)
+        nearest = (vectors @ captions.T).max(1) / np.linalg.norm(vectors, axis=1)
         print(f"{name}: cosine to the nearest training caption {np.median(nearest):.2f}, at most {nearest.max():.2f}")
 
 

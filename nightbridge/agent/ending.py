@@ -9,12 +9,14 @@ from nightbridge.agent.final_selection import FinalSelection
 from nightbridge.agent.history import History
 from nightbridge.agent.runner import Runner, deadline
 from nightbridge.agent.watch import Order, Watch
+from nightbridge.agent.winner import final_weights
 from nightbridge.db.writer import Writer
 from nightbridge.search_space.space import Space
 from nightbridge.study.settings import Settings
 from nightbridge.workers.messages import Failed, Fit, Fitted, Fold, FoldTally
 
 HURRY = 15  # seconds planned for the folds, and again for the refit, once the user has asked to stop
+STAND_IN_SECONDS = 4
 log = logging.getLogger("nightbridge")
 
 
@@ -40,7 +42,8 @@ class Ending:
         if not self._history.leaders:
             return 0.0
         leader, workers = (self._history.best_cross_validated() or self._history.leaders)[0], self._pool.size
-        return self._selection.reserve(leader, workers) + explanation.seconds_needed(leader, self._settings, workers)
+        seconds = self._selection.reserve(leader, workers) + explanation.seconds_needed(leader, self._settings, workers)
+        return seconds + min(STAND_IN_SECONDS, 0.02 * self._settings.budget.time)
 
     def run(self, runner: Runner) -> None:
         most_seconds = HURRY if self._watch.is_asked_to_stop else math.inf
@@ -50,6 +53,7 @@ class Ending:
             runner.record_fit(answer.job, answer.result)
         if not self._watch.is_asked_to_stop:
             self._explain()
+            self._finish_weights()
 
     def _select(self, most_seconds: float) -> None:
         self._selection.begin(self._pool.size, most_seconds)
@@ -73,3 +77,9 @@ class Ending:
         for answer in self._watch.work_off(next_order, seconds):
             ablation.record(answer.job, answer.result)
         ablation.finish()
+
+    def _finish_weights(self) -> None:
+        """Fit the query bank's stand-ins now, so that `verdict` and `export` find them ready."""
+        winner = self._writer.winner()
+        if winner and self._writer.checkpoint(winner.number, self._writer.study.fitted_kind):
+            final_weights(self._writer, winner, self._space.family_of(winner.config))

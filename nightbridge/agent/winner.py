@@ -37,7 +37,7 @@ def final_weights(record: Record, trial: Trial, family: Family, features: Path |
     fitted = weights_of(record, trial, family, record.study.fitted_kind, features)
     if trial.config.get("bank", "none") == "none" or record.verdict(trial, fitted.sha256):
         return fitted  # a verdict from before stand-ins holds for those weights alone
-    content = without_captions(fitted.content)
+    content = without_captions(fitted.content, trial.config["beta"])
     _keep(record, trial, "final", content, fitted.validation if fitted.retrained else None)
     return replace(fitted, content=content, sha256=sha256(content), has_stand_ins=True)
 

@@ -162,7 +162,7 @@ def _contents(description: Description, encoders: dict[str, object]) -> list[str
     ]
     if description.stand_ins:
         said.append(
-            f"Their query bank is {description.stand_ins:,} random vectors, spread as the training captions are. "
+            f"Their query bank is {description.stand_ins:,} made-up vectors, which stand in for the training captions. "
             "Test scores are taken with it, and validation scores with the captions themselves."
         )
     if source := files.source_name(description):

@@ -93,7 +93,7 @@ def link_out(model):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (lambda m: edit(m / "model.json", lambda d: d.update(format=3, config=None)), "newer nightbridge"),
+        (lambda m: edit(m / "model.json", lambda d: d.update(format=99, config=None)), "newer nightbridge"),
         (lambda m: edit(m / "model.json", lambda d: d.pop("shape")), "damaged at shape"),
         (lambda m: edit(m / "model.json", lambda d: d["config"].update(variant="../x")), "variant must be"),
         (lambda m: edit(m / "model.json", lambda d: d["config"].update(family="mlp")), "could not be applied"),

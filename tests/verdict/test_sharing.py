@@ -8,7 +8,7 @@ import safetensors.numpy
 import yaml
 from scipy.special import logsumexp
 
-from nightbridge.model.stand_ins import stand_ins
+from nightbridge.model.stand_ins import VIDEOS, Bank, drawn_like, without_captions
 from tests.tools import nightbridge
 from tests.verdict.conftest import search
 
@@ -24,8 +24,11 @@ def imports_torch(*arguments):
 
 
 def test_the_export_holds_no_captions_embedding(searched):
-    bank = safetensors.numpy.load_file(searched / "model" / "weights.safetensors")["bank"]
-    assert (bank @ unit(np.load(searched / "store" / "clip_captions.npy")).T).max() < 0.97
+    weights = safetensors.numpy.load_file(searched / "model" / "weights.safetensors")
+    assert VIDEOS not in weights
+    assert (
+        unit(weights["bank"].astype(float)) @ unit(np.load(searched / "store" / "clip_captions.npy")).T
+    ).max() < 0.97
     assert "no embeddings of single training captions" in (searched / "model" / "README.md").read_text()
 
 
@@ -34,10 +37,29 @@ def test_stand_ins_correct_hubs_as_the_captions_do_and_lie_no_nearer_to_them_tha
     topics = rng.normal(size=(12, 64))[rng.choice(12, 3200, p=np.arange(1, 13) / 78)]
     captions, new = np.split(unit(topics + rng.normal(size=topics.shape)), [3000])
     offsets = rng.normal(0, 0.3, 3000).astype(np.float32)
-    bank, weights = stand_ins(captions, offsets, rng)
+    bank, weights = drawn_like(Bank(captions, offsets), 3000, rng)
     true, found = logsumexp(10 * new @ captions.T + offsets, 1), logsumexp(10 * new @ bank.T + weights, 1)
     assert np.corrcoef(true, found)[0, 1] > 0.97
     assert np.median((bank @ captions.T).max(1)) < np.median((new @ captions.T).max(1)) + 0.05
+
+
+def test_stand_ins_for_formulaic_captions_give_unseen_videos_the_same_bias():
+    rng = np.random.default_rng(0)
+    words = rng.normal(size=(3, 6, 48))  # a caption fills three slots, each with one of six words
+    meanings = unit(words[np.arange(3), rng.integers(6, size=(300, 3))].sum(1))
+    captions = unit(meanings[:200].repeat(4, 0) + 0.04 * rng.normal(size=(800, 48)))
+    seen, unseen = np.split(unit(meanings + 0.04 * rng.normal(size=meanings.shape)), [200])
+    checkpoint = {"bank": captions.astype(np.float16), "bank_offsets": np.zeros(800, np.float32)}
+
+    def error_and_nearest(tensors):
+        shared = safetensors.numpy.load(without_captions(safetensors.numpy.save(tensors), beta=8))
+        bank = shared["bank"].astype(np.float32)
+        errors = logsumexp(8 * unseen @ bank.T + shared["bank_offsets"], 1) - logsumexp(8 * unseen @ captions.T, 1)
+        return errors.std(), (unit(bank) @ captions.T).max()
+
+    (unfitted, _), (fitted, nearest) = error_and_nearest(checkpoint), error_and_nearest(checkpoint | {VIDEOS: seen})
+    assert fitted < unfitted / 3
+    assert nearest < 0.97
 
 
 def test_a_kernels_landmarks_leave_only_with_consent(searched, tmp_path):
