@@ -24,6 +24,7 @@ from nightbridge.features.video_files import find_videos, stamp
 from nightbridge.model import Model
 from nightbridge.model.layout import Splits, mark
 from nightbridge.model.matching import require_finite
+from nightbridge.model.seen import renamed_copies
 from nightbridge.study.splits import MIN_VIDEOS
 from nightbridge.text import one_line
 
@@ -111,9 +112,11 @@ def label_columns(store: Store, asked: Sequence[str]) -> list[str]:
 
 
 def labelled(subject: Subject, store: Store, names: Sequence[str]) -> Figures:
-    """No video that the translator was trained on is ever held out, and no test video is read."""
+    """No video that the translator was trained on is ever held out, and no test video is probed."""
     trained, sealed = subject.seen(store.videos["video_id"])
-    open_to_read = ~sealed & (store.videos["split"] != "test").to_numpy()
+    trained_copies, test_copies = renamed_copies(subject.splits, store)
+    trained = trained | trained_copies
+    open_to_read = ~(sealed | test_copies) & (store.videos["split"] != "test").to_numpy()
     alike: dict[bytes, list[str]] = {}  # columns that are filled for the same videos share their probes
     for name in names:
         alike.setdefault((_labels(store, name) != "").to_numpy().tobytes(), []).append(name)

@@ -104,6 +104,16 @@ def test_labels_never_read_the_test_split_and_may_have_gaps(home, model, tmp_pat
     assert any(sentence.startswith("Noise: the tokens do not clearly hold it") for sentence in result.sentences)
 
 
+def test_renamed_training_and_test_videos_are_not_held_out(home, model, tmp_path):
+    store = shutil.copytree(home / "store", tmp_path / "store", ignore=shutil.ignore_patterns(".index"))
+    renamed = {f"v{number:02}": f"other{number}" for number in (*range(8), *range(50, 60))}
+    for table in (store / "videos.csv", store / "captions.csv"):
+        rows = pd.read_csv(table).drop(columns="split", errors="ignore")
+        rows.replace({"video_id": renamed}).to_csv(table, index=False)
+    found = audit(model, store=store, labels=["colour"], rendered=False).figures["store"]["labels"]
+    assert found["colour"]["held_out"] == 20
+
+
 def test_bad_input_is_refused_before_any_encoding(home, model, tmp_path):
     store = ["--store", home / "store"]
     for words, cause in (
