@@ -40,10 +40,13 @@ with tempfile.TemporaryDirectory() as scratch:
         "features": store,
         "thresholds": {"t2v_r1": 0.15},
         "llm": "none",
+        "inputs": ["vjepa2", "clip"],
+        "seed": 1,
         "labels": [],
         "checkpoints": {"count": 2},
     }
     space = {"family": ["ridge", "mlp", "shrunk"], "width": 8, "epochs": 3}
+    space |= {"appearance": "untrained", "clip_ridge": 0.3, "clip_distinct": 6}
     study |= {
         "space": space,
         "families": write_families(Path(scratch), shrunk=SHRUNK),
@@ -65,5 +68,7 @@ with tempfile.TemporaryDirectory() as scratch:
     expected["written_vector"] = nightbridge.load_model(Path(scratch, "written-model")).embed(store).vectors[0].tolist()
     Path(scratch, "expected.json").write_text(json.dumps(expected) + "\n")
     shutil.copytree(
-        scratch, kept, ignore=shutil.ignore_patterns("report.html", "run.log", "lock", "state", "shrunk.py")
+        scratch,
+        kept,
+        ignore=shutil.ignore_patterns("report.html", "run.log", "lock", "state", "shrunk.py", ".checkpoints-journal"),
     )

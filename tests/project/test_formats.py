@@ -38,8 +38,8 @@ def test_an_old_model_embeds_as_it_did(old):
     assert [*found["vectors"][0], found["bias"][0]] == pytest.approx([*expected["vector"], expected["bias"]], abs=1e-4)
 
 
-def test_an_old_model_of_a_written_family_embeds_as_it_did(tmp_path):
-    old = FIXTURES[1]
+@pytest.mark.parametrize("old", FIXTURES[1:], ids=lambda path: path.name)
+def test_an_old_model_of_a_written_family_embeds_as_it_did(old, tmp_path):
     nightbridge("embed", old / "written-model", old / "store", "-o", tmp_path / "vectors.npz")
     expected = json.loads((old / "expected.json").read_text())["written_vector"]
     assert np.load(tmp_path / "vectors.npz")["vectors"][0].tolist() == pytest.approx(expected, abs=1e-4)
