@@ -48,7 +48,8 @@ class Display:
             log.debug(f"{trial.status}: {percent(trial.score)}% in {duration(trial.seconds)}, {describe(trial)}")
 
     def update(self, elapsed: float, running: int) -> None:
-        count = f"{self._history.finished}{f' of {self._budget.trials}' if self._budget.trials else ''} trials"
+        finished, most = self._history.finished, self._budget.trials
+        count = f"{finished} of {most} trials" if most and finished <= most else f"{finished} trials"
         lines = [f"{duration(elapsed)} of {duration(self._budget.time)}: {count}, {running} running"]
         lines += [f"LLM: {self.llm_state}"] if self.llm_state else []
         leaders = [

@@ -57,7 +57,7 @@ class FinalSelection:
         """Queue the folds that the finalists lack."""
         self._most_seconds = min(self._most_seconds, most_seconds)
         if finalists := self._plan(workers)[0]:
-            log.info(f"Confirming {len(finalists)} finalists by cross-validation.")
+            log.info(f"Cross-validating {len(finalists)} leaders, to choose the winner.")
             self._cross_validation.add(finalists)
         elif self._most_finalists > 1 and self._history.complete > 1 and len(self._history.cross_validated) < 2:
             log.info("The budget is too short to cross-validate the leaders, so the best on validation wins.")

@@ -46,6 +46,7 @@ def demo(folder: Path | None = None, time: str = "75s") -> None:
         print("The best trials, the winner, and the best that the LLM proposed.")
         print("\n".join(leaderboard_lines(view, sorted(shown.values(), key=merit))), end="\n\n")
     print("\n".join(verdict_lines(verdict(folder))))
-    print(
-        printable(f"\nOpen {write_report(folder)}, or take the winner away: {command('export', folder, '-o', 'model')}")
-    )
+    model = Path(f"{folder}-model")
+    print(printable(f"\nOpen {write_report(folder)}, or take the winner away and search the demo's clips with it:"))
+    print(printable(f"  {command('export', folder, '-o', model)}"))
+    print(printable(f"  {command('query', model, STORE, 'a red circle moves left')}"))

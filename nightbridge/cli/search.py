@@ -1,6 +1,7 @@
 """Commands that start, steer and judge a search."""
 
 import json
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -160,6 +161,11 @@ def queue(
     if len(given) < len(values) or not all(given.values()):
         raise InputError("Give each parameter once, as NAME=VALUE, like family=mlp.")
     print(printable(f"Queued: {summary(nightbridge.queue(run, given, note=note, like=like))}"))
+    if nightbridge.status(run)["state"] != "running":
+        print(
+            "The search is not running. `resume` tries it; if the budget is spent, raise --trials or --time.",
+            file=sys.stderr,
+        )
 
 
 @app.command()

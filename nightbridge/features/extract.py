@@ -161,4 +161,4 @@ def _list_skipped(path: Path, skipped: dict[str, str], stored: pd.Index) -> None
     for id, why in broken[:10]:
         say(f"Skipped {id}: {why}.")
     if skipped:
-        say(f"{len(broken)} broken and {len(skipped) - len(broken)} missing videos are listed in {path}.")
+        say(f"Videos left out: {len(broken)} broken, {len(skipped) - len(broken)} missing. They are listed in {path}.")

@@ -45,7 +45,8 @@ def read_text(path: Path) -> str:
     try:
         return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text (byte {error.start}). Save it as UTF-8.") from None
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise InputError(f'{path} is not UTF-8 text (line {line}). Save it as UTF-8; in Excel, "CSV UTF-8".') from None
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from None
 

@@ -98,7 +98,7 @@ def twice(result: Result) -> str:
     if result["twice"] is None:
         return "The learning curve has too few points to say what more videos would add."
     return (
-        f"Twice the videos, {2 * result['videos']:,} for {result['videos']:,}, would add about "
+        f"Twice the videos ({2 * result['videos']:,}, where each fold trains on {result['videos']:,}) would add about "
         f"{100 * result['twice']:.1f} points. That extends the learning curve, and is no measurement."
     )
 

@@ -19,6 +19,7 @@ from nightbridge.report.formatting import (
     wrapped,
 )
 
+WITHOUT_TRANSLATOR = "this model's CLIP alone"
 OUTCOMES = {"PASS": "clears", "FAIL": "falls short", "INCONCLUSIVE": "undecided"}
 
 
@@ -31,13 +32,22 @@ def values(intervals: Result) -> dict[str, float | None]:
     return {name: found["value"] for name, found in intervals.items() if found}
 
 
+def _references(result: Result) -> tuple[Result, Result]:
+    """Each one's scores, and the lead over it. For a fused model the strongest is itself without the translator."""
+    references, leads = dict(result["references"]), dict(result["against"])
+    if (alone := result["metrics"].get("clip_alone")) and result.get("gain"):
+        references[WITHOUT_TRANSLATOR], leads[WITHOUT_TRANSLATOR] = {result["headline"][0]: alone}, result["gain"]
+    return references, leads
+
+
 def system_rows(result: Result, names: Sequence[str]) -> list[list[str]]:
     """The judged trial and each reference on the test split, under a heading."""
-    systems = {f"trial {result['trial']}": result["metrics"], **result["references"]}
-    names = [name for name in names if any(name in found for found in result["references"].values())]
+    references, leads = _references(result)
+    systems = {f"trial {result['trial']}": result["metrics"], **references}
+    names = [name for name in names if any(name in found for found in references.values())]
     rows = [["on the same videos", *names, "its lead, points"]]
     for system, found in systems.items():
-        lead = result["against"].get(system)
+        lead = leads.get(system)
         scores = [with_interval(name, found.get(name)) for name in names]
         rows.append([system, *scores, points_between(lead) if lead else ""])
     return rows
@@ -121,11 +131,11 @@ def _shown(result: Result) -> list[str]:
 
 def _reference_lines(result: Result, names: Sequence[str]) -> list[str]:
     """The references' scores, and the lead over each that has the objective."""
-    references = result["references"]
+    references, leads = _references(result)
     names = [name for name in names if any(name in found for found in references.values())]
     rows = [["on the same videos", *names, f"lead in {result['headline'][0]}"]]
     for system, found in references.items():
-        scores, lead = values(found), result["against"].get(system)
+        scores, lead = values(found), leads.get(system)
         if any(name in scores for name in names):
             cells = [number(name, scores.get(name)) for name in names]
             rows.append([system, *cells, points_between(lead) if lead else "-"])

@@ -54,7 +54,7 @@ def test_an_accent_is_one_value_however_it_is_stored(tmp_path):
         ("a.csv", "video_id,caption\n1,a dog, running\n", "line 2: 3 fields"),
         ("a.csv", 'video_id,caption\n1,"a dog\n2,a cat\n', "line 2"),
         ("a.csv", "video_id,caption\n,a dog\n", "line 2: the video_id is empty"),
-        ("a.csv", "video_id,caption\n1,café\n".encode("cp1252"), "Save it as UTF-8"),
+        ("a.csv", "video_id,caption\n1,café\n".encode("cp1252"), "line 2"),
         ("a.csv", "video_id,caption,split\n1,a,holdout\n", "Use train, val or test"),
         ("a.csv", "video_id,caption,split\n1,a,train\n1,b,test\n", "'train' and 'test'"),
         ("a.csv", "video_id,caption,start,end\n1,a,5,2\n", "a later end"),

@@ -38,4 +38,5 @@ def test_a_fused_search_is_shown_beside_clip_alone(visit, tmp_path):
     result = nightbridge("verdict", run, "--format", "json", status=None).json()
     page = visit(run)
     assert page.inner_text("#verdict .answer") == result["verdict"]
+    assert "this model's CLIP alone" in page.text_content("body")
     assert f"CLIP alone has {100 * result['metrics']['clip_alone']['value']:.1f}%" in page.inner_text("#verdict")

@@ -42,9 +42,13 @@ def test_the_winner_is_chosen_by_cross_validation_and_keeps_its_checkpoint(origi
     assert set(kept) == {
         row["trial"] for row in finalists
     }  # more than the limit of 3, since finalists are never dropped
-    [(refitted, refit)] = sql(run, "select trial, path from checkpoints where kind = 'refit'")
-    assert refitted == winner
-    assert {f"checkpoints/{path.name}" for path in (run / "checkpoints").iterdir()} == {*kept.values(), refit}
+    winners = dict(sql(run, "select kind, path from checkpoints where kind != 'best' and trial = ?", winner))
+    has_bank = api.show(run)["config"]["bank"] != "none"  # only then are there captions to replace
+    assert set(winners) == ({"refit", "final"} if has_bank else {"refit"})
+    assert {f"checkpoints/{path.name}" for path in (run / "checkpoints").iterdir()} == {
+        *kept.values(),
+        *winners.values(),
+    }
 
 
 def test_a_moved_run_resumes_on_a_store_that_moved_and_grew(finished):

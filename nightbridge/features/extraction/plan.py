@@ -60,7 +60,7 @@ class Plan:
         if len(by_folder):
             lines.append(f"Splits by folder: {', '.join(f'{count} {split}' for split, count in by_folder.items())}.")
         if missing := [id for id, reason in self.skipped.items() if reason == NO_FILE]:
-            lines.append(f"{len(missing)} videos in the captions have no file, such as {missing[0]!r}.")
+            lines.append(f"Videos in the captions that have no file: {len(missing)}, such as {missing[0]!r}.")
         lines += self.notes
         if check and len(self.given.captions) and not self.store.unread["videos.csv"]:
             try:
