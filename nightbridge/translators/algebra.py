@@ -63,6 +63,13 @@ def scatter_of(rows: Tensor) -> Tensor:
     return scatter
 
 
+def add_by_owner(totals: Tensor, owner: Tensor, rows: Tensor) -> Tensor:
+    """Add each row to its owner's total, in place, and always in the same order, so that results repeat exactly."""
+    if totals.is_cuda:  # there `index_add_` adds in whatever order its threads arrive
+        return totals.index_put_((owner,), rows, accumulate=True)
+    return totals.index_add_(0, owner, rows)
+
+
 def cholesky(scatter: Tensor) -> Tensor:
     """The lower triangular L with L @ L.T = scatter."""
     if not _are_plain(scatter):

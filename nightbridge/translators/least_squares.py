@@ -74,6 +74,6 @@ def gaussian(inputs: Tensor, landmarks: Tensor, sharpness: Tensor) -> Tensor:
 
 
 def eigen(matrix: Tensor) -> tuple[Tensor, Tensor]:
-    """Of a scatter matrix. These are small, and MPS has no solver for them."""
-    values, vectors = torch.linalg.eigh(matrix.cpu())
-    return values.clamp_min(0).to(matrix.device), vectors.to(matrix.device)
+    """Of a scatter matrix. MPS has no solver for it, and CUDA's for small float32 matrices is slow and inexact."""
+    values, vectors = torch.linalg.eigh(matrix.double() if matrix.is_cuda else matrix.cpu())
+    return values.clamp_min(0).to(matrix), vectors.to(matrix)

@@ -2,6 +2,7 @@
 
 import gc
 from collections.abc import Callable, Mapping
+from functools import cache
 
 import torch
 from torch import Tensor
@@ -10,11 +11,17 @@ STEPS_BEFORE_CAPTURE = 3
 Step = Callable[[Mapping[str, Tensor]], None]
 
 
+@cache
+def _side_stream(card: int) -> torch.cuda.Stream:
+    """One for all graphs, since torch keeps a workspace and freed memory for each stream that it has seen."""
+    return torch.cuda.Stream(card)
+
+
 class StepGraph:
     """Destroying a graph spoils another's capture, so it holds no reference to its owner and is freed by `close`."""
 
     def __init__(self) -> None:
-        self._calls, self._stream = 0, torch.cuda.Stream()
+        self._calls, self._stream = 0, _side_stream(torch.cuda.current_device())
         self._graph: torch.cuda.CUDAGraph | None = None
         self._inputs: dict[str, Tensor] = {}
 

@@ -18,7 +18,7 @@ from nightbridge.features.extra_store import ExtraStore
 from nightbridge.features.samplers import spaced
 from nightbridge.features.store import FRAMES, TEXT, Store
 from nightbridge.search_space.shape import arrays_of
-from nightbridge.translators.algebra import product, scatter_of, solved
+from nightbridge.translators.algebra import add_by_owner, product, scatter_of, solved
 from nightbridge.translators.least_squares import centred, deviations
 from nightbridge.trials.feature_cache import FeatureCache
 
@@ -59,7 +59,7 @@ class ExtraGroup:
         owner = np.repeat(np.arange(len(rows)), counts)
         captions = first[owner] + np.arange(len(owner)) - (np.cumsum(counts) - counts)[owner]
         text = self.features.rows(TEXT)[torch.from_numpy(captions)]
-        return text.new_zeros(len(rows), text.shape[1]).index_add_(0, torch.from_numpy(owner).to(text.device), text)
+        return add_by_owner(text.new_zeros(len(rows), text.shape[1]), torch.from_numpy(owner).to(text.device), text)
 
     def sums(self, variant: str, key: Hashable, rows: np.ndarray) -> Sums:
         """`key` names the rows, for the cache."""

@@ -158,7 +158,9 @@ class NetworkHead:
     def trainer(self, train: TrainingData) -> Trainer:
         if self._trainer is None:
             own_loss = getattr(module_of(self._family), "loss", None)
-            self._trainer = Trainer(self.model, self._optimiser, train, self.plan.config, own_loss)
+            # A graph would freeze a written family's counters and its random numbers from the CPU, without a word.
+            may_replay = self._family.is_built_in
+            self._trainer = Trainer(self.model, self._optimiser, train, self.plan.config, own_loss, may_replay)
         return self._trainer
 
     def epoch(self, train: TrainingData, epoch: int) -> float:

@@ -32,7 +32,6 @@ class Member:
         self.model, self.plan, self.trainer = head.model, head.plan, head.trainer(train)
         if train.extras or dict(self.model.named_buffers()):
             raise CannotStack("it has extra examples or buffers")
-        self.is_resident = train.is_resident
         self.weights: Tensors = dict(self.model.named_parameters())
         self._dropouts: list[tuple[nn.Module, Tensor]] = []  # each call of a dropout layer, and ones like its input
 
@@ -69,7 +68,7 @@ class Stack:
         self._members, self._first = members, members[0]
         if not all(member.computes_like(self._first) for member in members):
             raise CannotStack("they compute different functions")
-        self._graph = StepGraph() if self._first.plan.device.startswith("cuda") and self._first.is_resident else None
+        self._graph = StepGraph() if self._first.trainer.may_replay else None
 
     def epoch(self, epoch: int) -> list[float]:
         """Run one epoch, counted from 0, and return each member's mean loss."""

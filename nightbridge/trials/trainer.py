@@ -33,7 +33,9 @@ class Trainer:
         train: TrainingData,
         config: Mapping[str, Any],
         own_loss: OwnLoss | None,
+        may_replay: bool,
     ) -> None:
+        """`may_replay` promises that a step is the same kernels each time, whatever happens in Python."""
         self._network, self.optimiser, self._train, self._config = network, optimiser, train, config
         self._own_loss = own_loss if config["loss"] == OWN_LOSS else None
         self._device, self._examples = train.targets.device, len(train.targets)
@@ -44,13 +46,14 @@ class Trainer:
         self._extras = [extra._replace(targets=self._whitened(extra.targets)) for extra in train.extras]
         # Of products. Weights, losses and scores stay float32.
         self.dtype = torch.bfloat16 if Precision.of(str(self._device)).reduced else torch.float32
-        self._graph = StepGraph() if self._device.type == "cuda" else None
+        self.may_replay = may_replay and self._device.type == "cuda" and train.is_resident
+        self._graph = StepGraph() if self.may_replay else None
 
     def epoch(self, epoch: int) -> float:
         """Run one epoch, counted from 0, and return its mean loss."""
         for step, planned in enumerate(self.plan()):
             self.set_rate(epoch, step)
-            if self._graph and self._train.is_resident:
+            if self._graph:
                 self._graph.run(self._step, planned)
             else:
                 self._step(planned)

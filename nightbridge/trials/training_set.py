@@ -13,7 +13,7 @@ from torch import Tensor
 from nightbridge.blocks import blocks
 from nightbridge.features.store import FRAMES, TEXT
 from nightbridge.search_space.cost import MAX_BANK
-from nightbridge.translators.algebra import scatter_of
+from nightbridge.translators.algebra import add_by_owner, scatter_of
 from nightbridge.translators.least_squares import centred
 from nightbridge.translators.whitening import Whitening
 from nightbridge.trials.batch_loader import span_means
@@ -60,7 +60,7 @@ class TrainingSet:
     def caption_mean(self) -> Tensor:
         total = torch.zeros(len(self), self.width, device=self.features.device)
         for block in blocks(len(self.captions), self.width):
-            total.index_add_(0, self.owner[block], self.text(block))
+            add_by_owner(total, self.owner[block], self.text(block))
         return total / self.counts.to(total)[:, None]
 
     @cached_property

@@ -33,10 +33,6 @@ class RemoteTrainingData:
         setattr(self, name, self._ask(name))
         return getattr(self, name)
 
-    @property
-    def is_resident(self) -> bool:
-        return self.other_spans is None
-
     @cached_property
     def _everything(self) -> Batch:
         batch: Batch = self._ask("batch", torch.arange(len(self.targets)))

@@ -14,19 +14,19 @@ from nightbridge.workers.sandbox import unavailable
 from nightbridge.workers.sandboxed_head import Heads
 from tests.families.files import SHRUNK, write_families
 from tests.tools import make_store
-from tests.trials.conftest import Lab
+from tests.trials.conftest import DEVICES, Lab
 
 pytestmark = pytest.mark.skipif(unavailable() is not None, reason="no sandbox can be enforced here")
 
 
-@pytest.fixture(scope="module")
-def lab(tmp_path_factory):
+@pytest.fixture(scope="module", params=DEVICES)
+def lab(tmp_path_factory, request):
     folder = tmp_path_factory.mktemp("sandboxed")
-    return Lab(make_store(folder / "store"), families=write_families(folder))
+    return Lab(make_store(folder / "store"), device=request.param, families=write_families(folder))
 
 
 @pytest.fixture(scope="module")
-def heads():
+def heads(lab):
     return Heads()
 
 

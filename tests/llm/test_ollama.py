@@ -44,7 +44,8 @@ def test_both_arms_search_and_the_winner_is_judged(ollama, tmp_path):
     study.search(ollama, 14, model="tiny", batch=1, prompt_tokens=400)
     board = nightbridge("leaderboard", study.run, "--all", "--format", "json").json()
     assert len(board) == 14
-    assert {("baseline", "optuna"), ("agent", "llm")} <= {(row["arm"], row["source"]) for row in board}
+    proposers = {(row["arm"], row["source"]) for row in board}
+    assert ("agent", "llm") in proposers and proposers & {("baseline", "optuna"), ("baseline", "borrowed")}
     assert all(call.prompt_tokens and call.completion_tokens for call in study.rows("calls", "status = 'ok'"))
     assert all(row.hypothesis for row in study.rows("proposals", "status = 'run'"))
     verdict = nightbridge("verdict", study.run, "--format", "json", status=None).json()

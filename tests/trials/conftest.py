@@ -18,6 +18,9 @@ from nightbridge.trials.training import Training
 from nightbridge.trials.translator import Translator
 from tests.tools import make_store
 
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
+DEVICES = ["cpu", pytest.param("cuda", marks=needs_cuda)]
+
 
 class Lab:
     """What a worker would make of a store, in this process."""

@@ -15,8 +15,8 @@ from nightbridge.trials.stack import Stack
 from nightbridge.workers import messages
 from nightbridge.workers.jobs import JobHandler
 from tests.tools import sql, started, wait_for, workers_of, write_study
+from tests.trials.conftest import DEVICES
 
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 NETWORK = """
 import torch
 
@@ -109,7 +109,7 @@ def test_networks_of_one_shape_train_side_by_side_as_they_would_alone(worker, st
     assert stacked_epochs[0] == 3 and stacked_epochs[-1] < 3
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
+@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("family", ["mlp", "transformer"])
 def test_so_they_do_in_the_devices_own_precision(store, stacked_epochs, family, device):
     worker = Worker(store, device)

@@ -1,4 +1,4 @@
-"""The life of a CUDA graph, with torch's stubbed, so that it is checked where there is no card."""
+"""Steps as CUDA graphs. Where a test needs no card, torch's graphs are stubbed."""
 
 import contextlib
 import gc
@@ -8,9 +8,33 @@ from unittest import mock
 import pytest
 import torch
 
-from nightbridge.trials import trainer
+from nightbridge.trials import cuda_graph, trainer
 from nightbridge.trials.cuda_graph import STEPS_BEFORE_CAPTURE, StepGraph
 from nightbridge.trials.progress import Limits
+from nightbridge.trials.translator import to_bytes
+from tests.families.files import write_families
+from tests.trials.conftest import Lab, needs_cuda
+
+NETWORK = """
+import torch
+
+class Network(torch.nn.Module):
+    def __init__(self, config, steps, inputs, outputs):
+        super().__init__()
+        self.layer = torch.nn.Sequential(torch.nn.Dropout(0.2), torch.nn.Linear(inputs, outputs))
+
+    def forward(self, tokens):
+        x = tokens.mean(1)
+        return self.layer({})
+"""
+FORWARDS = {
+    "plain": "x",
+    "reads_back": "x if x.abs().max().item() > 0 else -x",
+    "masks": "x[x.isfinite().all(1)]",
+    "copies_in": "x * torch.tensor([1.0]).to(x.device)",
+    "draws_on_the_cpu": "x + self.training * torch.randn(x.shape).to(x.device)",
+    "draws_in_python": "x * (1 + self.training * __import__('random').random())",
+}
 
 
 class Graph:
@@ -27,8 +51,9 @@ def graphs(monkeypatch):
     alive = weakref.WeakSet()
     monkeypatch.setattr(torch.cuda, "CUDAGraph", lambda: alive.add(graph := Graph()) or graph)
     monkeypatch.setattr(torch.cuda, "graph", lambda *_, **__: contextlib.nullcontext())
-    for name in ("Stream", "stream", "current_stream", "set_stream"):
+    for name in ("stream", "current_stream", "current_device", "set_stream"):
         monkeypatch.setattr(torch.cuda, name, mock.MagicMock())
+    monkeypatch.setattr(cuda_graph, "_side_stream", mock.MagicMock())
     gc.disable()
     yield alive
     gc.enable()
@@ -67,3 +92,13 @@ def test_a_failed_capture_falls_back_to_plain_steps(graphs, monkeypatch):
     assert taken == list(range(STEPS_BEFORE_CAPTURE + 3))
     assert len(tries) == 1
     assert not graphs
+
+
+@needs_cuda
+@pytest.mark.parametrize("name", FORWARDS)
+def test_on_cuda_a_graph_changes_no_weight_whatever_a_family_does(store, tmp_path, monkeypatch, name):
+    lab = Lab(store, device="cuda", families=write_families(tmp_path, **{name: NETWORK.format(FORWARDS[name])}))
+    configs = [lab.config({"family": each, "start": "scratch", "batch": 16}) for each in (name, "mlp")]
+    with_graphs = [to_bytes(lab.training(config).run_for(3).tensors()) for config in configs]
+    monkeypatch.setattr(trainer, "StepGraph", lambda: None)
+    assert with_graphs == [to_bytes(lab.training(config).run_for(3).tensors()) for config in configs]

@@ -16,7 +16,7 @@ from nightbridge.trials.trainer import negatives
 from nightbridge.trials.translator import to_bytes
 from tests.families.files import write_families
 from tests.tools import make_store
-from tests.trials.conftest import Lab
+from tests.trials.conftest import DEVICES, Lab, needs_cuda
 
 QUICK = {"variant": "vjepa2_a", "start": "scratch", "width": 32, "lr": 0.03, "batch": 64, "epochs": 12}
 NETWORKS = [*(name for name, family in built_in_families().items() if family.is_network), "attention", "normed"]
@@ -27,7 +27,6 @@ CASES += [{"family": "mlp", "gated": True, "target": "single"}, {"family": "resi
 CASES += [{"family": "linear", "optimiser": "sgd"}, {"family": "transformer", "blocks": 1, "start": "ridge"}]
 CASES += [{"refine": 10, "scale_targets": True}, {"family": "step_kernel", "stretch": 0.2, "sampler": "uniform"}]
 CASES += [{"family": "attention", "start": "ridge", "sampler": "motion"}]
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 
 
 @pytest.fixture(scope="module")
@@ -35,9 +34,14 @@ def families(store):
     return write_families(store.parent)
 
 
+@pytest.fixture(scope="module", params=DEVICES)
+def device(request):
+    return request.param
+
+
 @pytest.fixture(scope="module")
-def lab(store, families):
-    return Lab(store, families=families)
+def lab(store, families, device):
+    return Lab(store, device=device, families=families)
 
 
 @pytest.mark.parametrize("values", CASES, ids=str)
@@ -56,8 +60,8 @@ def test_it_learns_repeats_exactly_and_survives_its_checkpoint(lab, values):
 
 
 @pytest.fixture(scope="module")
-def fused(store, families):
-    return Lab(store, inputs=["vjepa2", "clip"], families=families)
+def fused(store, families, device):
+    return Lab(store, device=device, inputs=["vjepa2", "clip"], families=families)
 
 
 @given(st.integers(0, 10**6))
@@ -180,7 +184,8 @@ def test_streaming_gives_what_resident_features_give(lab, store, monkeypatch):
     config = lab.config(QUICK | {"family": "transformer", "epochs": 2})
     expected = lab.trained(config)[0]
     monkeypatch.setattr(feature_cache, "CPU_RESIDENT_BYTES", 0)
-    streamed = Lab(store)
+    monkeypatch.setattr(feature_cache, "GPU_RESIDENT_SHARE", 0)
+    streamed = Lab(store, device=lab.features.device)
     assert streamed.trained(config)[0] == expected
     assert not streamed.features.all_resident
 
@@ -193,7 +198,15 @@ def test_pooled_features_are_cached_however_many_videos_there_are(store, monkeyp
 
 @needs_cuda
 @pytest.mark.parametrize("values", CASES, ids=str)
-def test_cuda_agrees_with_the_cpu(lab, store, families, values):
-    config = lab.config(QUICK | values)
-    scores = [each.score(each.trained(config)[1]) for each in (lab, Lab(store, device="cuda", families=families))]
-    assert scores[1] == pytest.approx(scores[0], abs=0.05 if lab.space.family_of(config).is_network else 0.005)
+def test_cuda_agrees_with_the_cpu(store, families, values):
+    labs = [Lab(store, device=device, families=families) for device in ("cpu", "cuda")]
+    config = labs[0].config(QUICK | values)
+    scores = [lab.score(lab.trained(config)[1]) for lab in labs]
+    assert scores[1] == pytest.approx(scores[0], abs=0.05 if labs[0].space.family_of(config).is_network else 0.005)
+
+
+def test_every_worker_fits_the_same_weights(tmp_path, device):
+    """A GPU's atomic additions would sum a video's many captions in another order each time."""
+    store = make_store(tmp_path / "store", captions=40)
+    labs = [Lab(store, device=device) for _ in range(3)]
+    assert len({to_bytes(lab.trained(lab.config({"refine": 10}))[1].tensors()) for lab in labs}) == 1
