@@ -22,6 +22,7 @@ from nightbridge.trials.feature_cache import FeatureCache, spread
 from nightbridge.trials.translator import Translator, untrained_clip
 
 CLIP_REFERENCES = {"untrained CLIP": None, "CLIP with a query bank": 50.0}  # and each one's beta
+ROUGH_CAPTIONS = 4  # of each training example, in the query bank of `train_score`
 
 
 def task_of(features: FeatureCache, protocol: EvaluationProtocol) -> Task:
@@ -94,7 +95,8 @@ class Evaluator:
         tallies, plain = self.measure(translator)
         if len(self._train) >= len(self._held):  # on a pool of another size it would not compare
             gallery = self._training_gallery
-            plain["train_score"] = gallery.tally(*translator.embed(gallery.spans, rough=True), self.objective).value
+            embedded = translator.embed(gallery.spans, rough_bank=ROUGH_CAPTIONS * len(self.training_set))
+            plain["train_score"] = gallery.tally(*embedded, self.objective).value
         return {name: tally.value for name, tally in tallies.items()} | plain, tallies[self.objective]
 
     def shown_queries(self) -> list[dict[str, Any]]:

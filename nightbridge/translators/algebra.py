@@ -50,7 +50,7 @@ class QuickLayers(TorchFunctionMode):
 
 def scatter_of(rows: Tensor) -> Tensor:
     """rows.T @ rows. It is symmetric, so little more than half is computed."""
-    if not (_HAS_ONEDNN and _are_plain(rows)):
+    if not _are_plain(rows):
         return rows.T @ rows
     scatter = rows.new_zeros(rows.shape[1], rows.shape[1])
     bands = [slice(start, start + _SCATTER_BAND) for start in range(0, len(scatter), _SCATTER_BAND)]

@@ -89,12 +89,17 @@ class Translator:
         outputs = [weight * branch.vectors(spans) for weight, branch in zip(self.weights, self.branches, strict=True)]
         return sum(outputs[1:], outputs[0])
 
-    def embed(self, spans: Spans, *, rough: bool = False) -> tuple[Tensor, Tensor]:
-        """Vectors and biases. Each depends on its own span alone. A `rough` bias is quicker, for diagnostics."""
+    def embed(self, spans: Spans, *, rough_bank: int | None = None) -> tuple[Tensor, Tensor]:
+        """Vectors and biases. Each depends on its own span alone.
+
+        For diagnostics, a `rough_bank` of that many of the bank's captions, evenly spaced, gives a quicker bias.
+        """
         vectors = self.vectors(spans)
         bias = vectors.new_zeros(len(vectors))
         if self.bank is not None:
-            bias = bias_of(vectors, self.bank, self.bank_offsets, self.config.get("beta", 1.0), rough)
+            kept = spread(len(self.bank), rough_bank) if rough_bank else slice(None)
+            beta = self.config.get("beta", 1.0)
+            bias = bias_of(vectors, self.bank[kept], self.bank_offsets[kept], beta, rough=bool(rough_bank))
         if self.span_prior is not None and spans.cells is not None:
             bias += look_up(self.span_prior, spans.cells)
         if not (vectors.isfinite().all() and bias.isfinite().all()):

@@ -13,7 +13,6 @@ from nightbridge.translators.least_squares import (
     centred,
     eigen,
     linear_moments,
-    solve,
     with_intercept,
 )
 
@@ -41,16 +40,15 @@ COST = {"fit": "examples * inputs * (inputs + outputs) + inputs * inputs * input
 
 def fit(train: Train, config: Mapping[str, Any]) -> State:
     moments = linear_moments(train, config)
-    weight, scatter = solve(moments), scatter_of(centred(train.targets))
+    inputs_root, scatter = cholesky(moments.scatter), scatter_of(centred(train.targets))
     scatter.diagonal().add_(config["whiten_floor"] * scatter.diagonal().mean().clamp_min(1e-12))
     root = cholesky(scatter).T  # dividing by it whitens the targets
-    explained = product(moments.cross.T, weight)
-    squares, directions = eigen(divided(divided(explained, root, upper=True).T, root, upper=True))
+    cross = divided(divided(moments.cross, root, upper=True).T, inputs_root.T, upper=True).T  # both sides whitened
+    squares, directions = eigen(scatter_of(cross))
     squares, directions = squares[-config["rank"] :], directions[:, -config["rank"] :]
     weights = (squares / squares.max().clamp_min(1e-12)).clamp_min(1e-3) ** ((config["power"] - 1) / 2)
-    into = divided(directions.T, root.T, upper=False).T  # outputs x rank
-    reweighing = product(into * weights, product(directions.T, root))
-    return with_intercept(product(weight, reweighing), train.means, train.targets)
+    into = divided(product(cross, directions * weights).T, inputs_root, upper=False).T  # inputs x rank
+    return with_intercept(product(into, product(directions.T, root)), train.means, train.targets)
 
 
 def translate(state: State, tokens: Tensor, config: Mapping[str, Any]) -> Tensor:
