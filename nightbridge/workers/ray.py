@@ -4,7 +4,7 @@ import logging
 import os
 import threading
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from itertools import islice
 from typing import Any
@@ -21,6 +21,7 @@ from nightbridge.workers.local import WORKERS_A_CARD
 from nightbridge.workers.messages import Failed, Load, Result
 
 EXTRACTION_CORES = 4  # for one copy of the encoders, where a node has so many
+POLL_SECONDS, LEAVING_SECONDS = 0.5, 30
 _encoders: dict[str, Any] = {}  # in a worker process: the settings, and the service that was made for them
 
 
@@ -64,28 +65,36 @@ class RayWorker:
         self._closed = False
 
     def call(self, job: messages.Job) -> Result:
-        if isinstance(job, Load) and not self._closed:
-            self._actor = self._executor.actor(job)
-        if self._closed:
-            return Failed("the worker was closed", lost=True, damaged=True)
         try:
-            answer = self._ray.get(self._actor.handle.remote(msgspec.msgpack.encode(job)))
+            with self._executor.staying():
+                answer = self._answer(job) if self.is_alive() else None
         except self._ray.exceptions.RayError as error:
             self.close()
             cause = one_line(str(error).strip().splitlines()[-1], 300)
             return Failed(f"the Ray worker was lost: {cause}", lost=True, damaged=True)
+        if answer is None:
+            return Failed("the worker was closed", lost=True, damaged=True)
         result: Result = msgspec.msgpack.decode(answer, type=Result)
         return result
 
+    def _answer(self, job: messages.Job) -> bytes | None:
+        """None if this worker is closed first."""
+        if isinstance(job, Load):
+            self._actor = self._executor.actor(job)
+        pending = self._actor.handle.remote(msgspec.msgpack.encode(job))
+        while self.is_alive():
+            with suppress(self._ray.exceptions.GetTimeoutError):
+                return self._ray.get(pending, timeout=POLL_SECONDS)
+        return None
+
     def is_alive(self) -> bool:
-        return not self._closed
+        return not self._closed and self._executor.is_open
 
     def close(self) -> None:
-        if not self._closed:
-            self._closed = True
-            if self._actor and self._ray.is_initialized():
-                with suppress(self._ray.exceptions.RayError):
-                    self._ray.kill(self._actor)
+        with self._executor.staying(), suppress(self._ray.exceptions.RayError):
+            was_alive, self._closed = self.is_alive(), True
+            if was_alive and self._actor:
+                self._ray.kill(self._actor)
 
 
 class RayExecutor:
@@ -94,7 +103,8 @@ class RayExecutor:
     def __init__(self, address: str, device: str = "auto", workers: int | None = None) -> None:
         if device not in ("auto", "cpu", "cuda"):
             raise InputError("With --ray the device is auto, cpu or cuda; Ray chooses the cards.")
-        self.ray = _join(address)
+        self.ray, self.is_open = _join(address), True
+        self._calls, self._calls_changed = 0, threading.Condition()
         resources = self.ray.cluster_resources()
         cards = 0 if device == "cpu" else int(resources.get("GPU", 0))
         self.device = "cuda" if cards else "cpu"
@@ -125,7 +135,22 @@ class RayExecutor:
     def capacity(self, loaded: messages.Loaded | None) -> int:
         return self._size
 
+    @contextmanager
+    def staying(self) -> Iterator[None]:
+        """Within it, a thread that finds `is_open` may call Ray, which would crash if it were shut down meanwhile."""
+        with self._calls_changed:
+            self._calls += 1
+        try:
+            yield
+        finally:
+            with self._calls_changed:
+                self._calls -= 1
+                self._calls_changed.notify_all()
+
     def close(self) -> None:
+        with self._calls_changed:
+            self.is_open = False
+            self._calls_changed.wait_for(lambda: not self._calls, LEAVING_SECONDS)
         self.ray.shutdown()
 
 

@@ -3,6 +3,8 @@
 import resource
 import shutil
 import signal
+import subprocess
+import sys
 
 import numpy as np
 import psutil
@@ -15,6 +17,26 @@ from tests.survival.conftest import LONG
 from tests.tools import make_store, nightbridge, sql, started, trials_of, wait_for, workers_of, write_study
 
 RIDGE = {"family": "ridge"}
+LEAVING = """
+import sys, time
+from concurrent.futures import ThreadPoolExecutor
+import ray
+from nightbridge.study.register import register
+from nightbridge.study.study_file import settings_of
+from nightbridge.workers.messages import Load
+from nightbridge.workers.ray import RayExecutor
+
+address, store = sys.argv[1:]
+study = register(settings_of({"features": store, "thresholds": {"t2v_r1": 0.5}, "llm": "none"}))
+load = Load.of(store, study["splits"], study["registration"])
+ray.init = lambda address, *, join=ray.init, **options: join(address, **options)  # never without an address
+for wait in (0, 0.05, 0.5):
+    executor = RayExecutor(address)
+    under_way = ThreadPoolExecutor().submit(executor.spawn().call, load)
+    time.sleep(wait)
+    executor.close()
+    print(under_way.result(5).lost and executor.spawn().call(load).lost, ray.is_initialized())
+"""
 
 
 @pytest.fixture(scope="module")
@@ -138,8 +160,16 @@ def test_a_written_family_and_extra_examples_reach_ray(store, tmp_path, cluster)
     assert (there[3][0]["family"], there[0][0]["unlabelled_weight"]) == ("shrunk", 0.7)
 
 
+def test_leaving_a_cluster_waits_for_calls_under_way_and_allows_no_more(store, cluster):
+    """Ray crashes the process if it is shut down under a call, and starts a cluster of its own for a later one."""
+    command = [sys.executable, "-X", "faulthandler", "-c", LEAVING, cluster.address, store]
+    result = subprocess.run(command, env=cluster.environment, capture_output=True, text=True, timeout=200)
+    assert (result.returncode, result.stdout.split()) == (0, ["True", "False"] * 3), result.stderr
+
+
 def test_a_search_outlives_a_node_needs_no_shared_files_and_resumes_without_ray(store, tmp_path, cluster):
-    study, run = write_study(tmp_path / "study.yaml", store, space=LONG | {"epochs": 30}), tmp_path / "run"
+    keys = {"space": LONG | {"epochs": 30}, "confirmation": {"finalists": 2, "folds": 2}}
+    study, run = write_study(tmp_path / "study.yaml", store, **keys), tmp_path / "run"
     with started(
         "run", study, "--dir", run, "--trials", 40, "--ray", cluster.address, env=cluster.environment
     ) as process:
