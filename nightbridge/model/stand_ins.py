@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 import safetensors.numpy
+from threadpoolctl import threadpool_limits
 
 VIDEOS = "bank_videos"  # in a checkpoint: some training videos' vectors. No exported model holds them
 
@@ -42,6 +43,7 @@ class Bank(NamedTuple):
         return shares, (peaks + np.log(totals))[:, 0]
 
 
+@threadpool_limits.wrap(limits=1, user_api="blas")  # on a busy machine, threads would mostly wait for each other
 def without_captions(weights: bytes, beta: float) -> bytes:
     """A checkpoint with stand-ins for its query bank. The same weights give the same draws."""
     tensors = safetensors.numpy.load(weights)
