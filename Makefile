@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 LOWEST := .venv/lowest
+# Many tests wait for a process, so three fill two cores. Threads of their own would only get in each other's way.
+PARALLEL := OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= PYTEST_ADDOPTS="-n 3 --dist loadfile $(PYTEST_ADDOPTS)"
 
 .PHONY: demo test test-lowest lint
 
@@ -8,10 +10,10 @@ demo: .venv/installed
 	$(BIN)/nightbridge demo
 
 test: .venv/installed-dev
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(PARALLEL) $(BIN)/pytest
 
 test-lowest: $(LOWEST)/installed
-	$(LOWEST)/bin/pytest -n 2 --dist loadfile @tests/lowest.txt
+	$(PARALLEL) $(LOWEST)/bin/pytest @tests/lowest.txt
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -4,6 +4,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from tests.forked_workers import forking_workers
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 
@@ -21,6 +23,12 @@ def data():
 def state_of_shared_fixtures(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("NIGHTBRIDGE_STATE", str(tmp_path_factory.mktemp("state")))
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def quick_workers():
+    with forking_workers():
         yield
 
 

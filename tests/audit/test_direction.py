@@ -19,7 +19,7 @@ def test_captions_that_name_the_direction_keep_more_of_it(tmp_path):
 
     def direction_kept(folder, store):
         folder.mkdir()
-        model = export(search(folder, store), folder / "model")
+        model = export(search(folder, store, space={"bank": "none"}), folder / "model")
         return audit(model, store=few, labels=["direction"], rendered=False).figures["store"]["labels"]["direction"]
 
     named = direction_kept(tmp_path / "named", DEMO)

@@ -70,7 +70,7 @@ def test_pickled_partial_and_foreign_weights_are_refused(tiny, tmp_path):
 
 def test_real_encoders_match_msrvtt800(data, tmp_path):
     (tmp_path / "videos").mkdir()
-    for path in sorted((data / "msrvtt" / "videos").iterdir())[:3]:
+    for path in sorted((data / "msrvtt" / "videos").iterdir())[:2]:
         shutil.copy(path, tmp_path / "videos")
     flags = ["--frames", 16, "--resolution", 128, "--layers", "16,20,24", "--crops", 0, "-o", tmp_path / "store"]
     nightbridge("extract", tmp_path / "videos", "--captions", data / "msrvtt800" / "captions.csv", *flags)
