@@ -57,7 +57,7 @@ class Evaluator:
 
     @cached_property
     def _training_gallery(self) -> Gallery:
-        return self._task.gallery(self._train[spread(len(self._train), len(self._held)).numpy()])
+        return self._task.gallery(self._train[spread(len(self._train), len(self._held)).numpy()], rough=True)
 
     @cached_property
     def _retention(self) -> Retention:

@@ -122,3 +122,13 @@ def test_a_large_gallery_is_scored_in_capped_pools(small):
     tallies, _ = small.evaluator.measure(translator)
     assert small.evaluator.tally(translator, 25).value == tallies["t2v_mean_pool25"].value > tallies["t2v_mean"].value
     assert small.evaluator.tally(translator, 1000).value == tallies["t2v_mean"].value
+
+
+@pytest.mark.parametrize("objective", ["t2v_mean", "t2v_r1_pool25", "v2t_r10"])
+def test_the_training_score_from_a_sample_of_captions_is_near_that_from_all(tmp_path, objective):
+    lab = Lab(make_store(tmp_path / "store", videos=600, captions=40, noise=2), objective=objective)
+    translator = lab.trained(lab.config({"bank": "plain"}))[1]
+    whole = lab.evaluator._task.gallery(lab.evaluator._training_gallery.videos)
+    exact = whole.tally(*translator.embed(whole.spans), objective).value
+    assert 0.1 < exact < 0.9
+    assert lab.evaluator.metrics(translator)[0]["train_score"] == pytest.approx(exact, abs=0.02)

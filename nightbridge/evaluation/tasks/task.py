@@ -35,7 +35,8 @@ class Task(Protocol):
 
     def training_set(self, videos: np.ndarray, key: Hashable) -> TrainingSet: ...
 
-    def gallery(self, videos: np.ndarray) -> Gallery: ...
+    def gallery(self, videos: np.ndarray, *, rough: bool = False) -> Gallery:
+        """A `rough` one serves only to estimate the objective, and may hold a sample of the queries."""
 
     def references(self, training_set: TrainingSet, gallery: Gallery, clip: dict[str, Embedded]) -> dict[str, Embedded]:
         """The task's own reference systems, beside chance and CLIP's. `clip` is empty for a store without frames."""

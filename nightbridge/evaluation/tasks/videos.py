@@ -1,5 +1,6 @@
 """Finding whole videos by text, and text by video."""
 
+import math
 from collections.abc import Hashable
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -23,6 +24,7 @@ from nightbridge.trials.training_set import TrainingSet, mixed
 MIX_TEXT_SHARE = 0.7
 HUB_SHARE = 0.05
 CURVE_POOLS = (25, 50, 250, 500)  # further sizes at which t2v is measured, for Recall against pool size
+ROUGH_QUERIES = 1600  # enough to know a Recall to about a point
 MAX_KEPT_PRODUCTS = 1 << 25  # captions x videos: up to here all measures share one matrix
 
 
@@ -37,12 +39,22 @@ class VideoTask:
         captions, owner = captions_of(store.captions["video"].to_numpy(), videos, len(store.videos))
         return TrainingSet(self._features, key, self._features.whole(videos), captions, owner)
 
-    def gallery(self, videos: np.ndarray) -> "VideoGallery":
+    def gallery(self, videos: np.ndarray, *, rough: bool = False) -> "VideoGallery":
         order = np.random.default_rng(0).permutation(len(videos))
-        return VideoGallery(videos, order, self.training_set(videos[order]), self._protocol)
+        described = self.training_set(videos[order])
+        if rough and direction_of(self._protocol.objective) == "t2v":
+            described = _with_some_captions(described, math.ceil(ROUGH_QUERIES / len(videos)))
+        return VideoGallery(videos, order, described, self._protocol)
 
     def references(self, training_set: TrainingSet, gallery: Gallery, clip: dict[str, Embedded]) -> dict[str, Embedded]:
         return {}
+
+
+def _with_some_captions(described: TrainingSet, most: int) -> TrainingSet:
+    """With at most so many of each video's, drawn at random."""
+    captions, owner = described.captions.cpu().numpy(), described.owner.cpu().numpy()
+    is_kept = pd.Series(np.random.default_rng(0).random(len(owner))).groupby(owner).rank().to_numpy() <= most
+    return TrainingSet(described.features, described.key, described.spans, captions[is_kept], owner[is_kept])
 
 
 class _Pool(NamedTuple):
