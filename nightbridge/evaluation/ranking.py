@@ -24,20 +24,20 @@ def rank_counts(
     queries: Tensor, candidates: Tensor, bias: Tensor, truth: csr_array, products: Tensor | None = None
 ) -> RankCounts:
     """`truth` is queries x candidates, with an entry for each right answer and at least one in each row."""
-    parts, device = [], queries.device
-    rows = torch.from_numpy(np.repeat(np.arange(len(queries)), np.diff(truth.indptr))).to(device)
-    columns = torch.from_numpy(truth.indices).to(device, torch.long)
+    parts, entries = [], np.stack([np.repeat(np.arange(len(queries)), np.diff(truth.indptr)), truth.indices])
+    rows, columns = torch.from_numpy(entries).to(queries.device)
     for block, scores in score_blocks(queries, candidates, bias, products):
         pairs = slice(truth.indptr[block.start], truth.indptr[block.stop])
         query = rows[pairs] - block.start
         right = scores[query, columns[pairs]]
         best = scores.new_full((len(scores),), -torch.inf).scatter_reduce_(0, query, right, "amax")
-        require_finite(best)
         true = torch.zeros_like(best).index_add_(0, query, (right == best[query]).float())
         # Summing floats is several times faster than counting booleans.
         tied = torch.eq(scores, best[:, None], out=torch.empty_like(scores)).sum(1)
-        parts.append(torch.stack([scores.gt_(best[:, None]).sum(1), tied, true]))
-    return RankCounts(*torch.cat(parts, 1).cpu().numpy().astype(np.int64))
+        parts.append(torch.stack([scores.gt_(best[:, None]).sum(1), tied, true, best]))
+    found = torch.cat(parts, 1).cpu()  # all at once, since each look at a result waits for the device
+    require_finite(found[-1])
+    return RankCounts(*found[:-1].numpy().astype(np.int64))
 
 
 def require_finite(scores: Tensor) -> None:

@@ -84,7 +84,7 @@ class FittedHead:
                 raise FamilyError(
                     f"{place_of(self._family, 'fit')} must return a dict of tensors by name, but {wrong}."
                 )
-        return {name: _plain(value) for name, value in state.items()}
+        return {name: _plain(value).to(self.plan.device) for name, value in state.items()}  # as after `restore`
 
     def epoch(self, train: TrainingData, epoch: int) -> float:
         raise TypeError("only a network has epochs")
@@ -209,7 +209,9 @@ def reseed(plan: HeadPlan, epoch: int) -> None:
     random.seed(seed)
     np.random.seed(seed % 2**32)  # a written family may draw from any of them
     torch.default_generator.manual_seed(seed)
-    if plan.device != "cpu":
+    if plan.device.startswith("cuda"):  # `torch.manual_seed` also visits every other kind of device, which is slow
+        torch.cuda.manual_seed(seed)
+    elif plan.device != "cpu":
         torch.manual_seed(seed)
 
 

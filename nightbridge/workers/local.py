@@ -93,8 +93,8 @@ class LocalExecutor:
     def capacity(self, loaded: Loaded | None) -> int:
         if self._workers:
             return self._workers if loaded else min(self._workers, self._most)
-        if loaded is None or loaded.device == "mps":
-            return min(2, self._most)
+        if loaded is None or loaded.device == "mps":  # a Mac's GPU gets two, and any other machine a card's worth
+            return min(2 if sys.platform == "darwin" else WORKERS_A_CARD, self._most)
         return min(self._most, WORKERS_A_CARD * loaded.cards or self._most)
 
     def close(self) -> None:

@@ -208,4 +208,5 @@ class VideoGallery:
     def _tops(self, vectors: Tensor, bias: Tensor, products: Tensor | None) -> np.ndarray:
         """Each caption's first video."""
         runs = score_blocks(self._text, vectors, bias, products)
-        return np.concatenate([scores.cpu().numpy().argmax(1) for _, scores in runs])
+        # On a CPU, NumPy's `argmax` is the quicker.
+        return np.concatenate([each.numpy().argmax(1) if each.is_cpu else each.argmax(1).cpu() for _, each in runs])
