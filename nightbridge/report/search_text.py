@@ -39,6 +39,8 @@ def why_stopped(view: Overview) -> str:
         return _stop(view)[1]
     if view.stop_reason == "interrupted":
         return f"It was interrupted by {'Ctrl-C' if detail == 'SIGINT' else one_line(detail)}."
+    if view.stop_reason == "converged":
+        return f"It converged: {one_line(detail)}."
     return f"{_stop(view)[1]} {one_line(detail, 600)}".strip()
 
 

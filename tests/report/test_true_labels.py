@@ -53,6 +53,9 @@ def test_status_names_the_devices_the_stop_and_why_proposals_were_invalid(run):
     said = prose("status", run)
     assert "cuda:0 (2 workers), cuda:1 (1 worker)" in said and "2 x lr must be in 0..1" in said
     assert "Nothing had beaten the leader" in said and said.endswith(f"nightbridge verdict {run}")
+    with writing(run) as writer:
+        writer.change(schema.launches, stop_detail="no gain beyond the noise in the last 9 trials")
+    assert "stopped. It converged: no gain beyond the noise in the last 9 trials." in prose("status", run)
 
 
 def test_a_reference_that_lacks_the_objective_is_no_headline(run, visit):
