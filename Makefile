@@ -1,4 +1,5 @@
-PYTHON ?= python3
+# Ray, which the tests use, has no build for a later Python than the one in .python-version.
+PYTHON ?= $(shell command -v python$$(cat .python-version) || echo python3)
 BIN := .venv/bin
 LOWEST := .venv/lowest
 # Many tests wait for a process, so three fill two cores. Threads of their own would only get in each other's way.
@@ -35,6 +36,6 @@ $(BIN)/pip:
 # open_clip brings torchvision, whose newest release would pull torch up with it. The test tools need not be old.
 $(LOWEST)/installed: .venv/installed-dev
 	$(BIN)/uv venv --clear --python $(BIN)/python $(LOWEST)
-	$(BIN)/uv pip install --python $(LOWEST) --resolution lowest-direct -e '.[ray]' 'torchvision>=0.21'
+	$(BIN)/uv pip install --python $(LOWEST) --resolution lowest-direct -e '.[ray]' 'torchvision>=0.24'
 	$(BIN)/uv pip install --python $(LOWEST) -e '.[test]'
 	touch $@

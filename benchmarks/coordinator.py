@@ -45,7 +45,7 @@ class Simulated:
         curve, metrics = [messages.Point(0, None, score)], {"t2v_mean": score}
         return messages.Finished("closed form", 0, 0, curve, metrics, hits, [20.0] * 160, kept, seconds=seconds)
 
-    def spawn(self) -> "Simulated":
+    def spawn(self) -> Simulated:
         return self
 
     def capacity(self, loaded: messages.Loaded | None) -> int:

@@ -63,6 +63,6 @@ def is_locked(path: Path) -> bool:
 def _take(file: IO[str], kind: int) -> bool:
     try:
         fcntl.lockf(file, kind | fcntl.LOCK_NB)
-    except (BlockingIOError, PermissionError):  # POSIX allows either
+    except BlockingIOError, PermissionError:  # POSIX allows either
         return False
     return True

@@ -25,7 +25,7 @@ class EarlierRun:
     notebook: str | None
 
     @classmethod
-    def read(cls, path: Path) -> "EarlierRun":
+    def read(cls, path: Path) -> EarlierRun:
         with read_run(path) as record:
             confirmation, best = record.confirmation(), record.best(20 * LEADERS)
             confirmed = [record.trial(row["trial"]) for row in confirmation.finalists] if confirmation else []

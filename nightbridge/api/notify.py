@@ -49,5 +49,5 @@ def _progress(run: Path) -> dict[str, Any]:
                 "winner": winner.number if winner else None,
                 "score": winner.score if winner else None,
             }
-    except (InputError, OSError, OperationalError):
+    except InputError, OSError, OperationalError:
         return {}

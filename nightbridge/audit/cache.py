@@ -90,7 +90,7 @@ class ProbeCache:
         try:
             with path.open("rb") as file:
                 return dict(np.load(file))
-        except (FileNotFoundError, BadZipFile, ValueError, EOFError):
+        except FileNotFoundError, BadZipFile, ValueError, EOFError:
             arrays: dict[str, Any] = compute()
         np.savez(content := io.BytesIO(), **arrays)
         self.folder.mkdir(parents=True, exist_ok=True)

@@ -34,7 +34,7 @@ TrustCode = Annotated[
 Features = Annotated[Path | None, Option(metavar="STORE", help="Where the feature store is, if it has moved.")]
 
 
-def _close(outcome: "Outcome") -> None:
+def _close(outcome: Outcome) -> None:
     from nightbridge.report.formatting import command
     from nightbridge.report.status import closing_lines
 

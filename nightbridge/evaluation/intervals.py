@@ -34,12 +34,12 @@ class Tally:
     counts: np.ndarray
 
     @classmethod
-    def of(cls, credit: np.ndarray, owner: np.ndarray, owners: int) -> "Tally":
+    def of(cls, credit: np.ndarray, owner: np.ndarray, owners: int) -> Tally:
         """Sum each query's credit into the video that owns it."""
         return cls(np.bincount(owner, credit, owners), np.bincount(owner, minlength=owners).astype(np.float64))
 
     @classmethod
-    def joined(cls, parts: Sequence["Tally"]) -> "Tally":
+    def joined(cls, parts: Sequence[Tally]) -> Tally:
         return cls(np.concatenate([part.hits for part in parts]), np.concatenate([part.counts for part in parts]))
 
     @property
@@ -47,7 +47,7 @@ class Tally:
         total = self.counts.sum()
         return float(self.hits.sum() / total) if total > 0 else float("nan")
 
-    def by(self, groups: np.ndarray) -> "Tally":
+    def by(self, groups: np.ndarray) -> Tally:
         """One entry for each group, in the order of the groups' names."""
         _, group = np.unique(groups, return_inverse=True)
         return Tally(np.bincount(group, self.hits), np.bincount(group, self.counts))

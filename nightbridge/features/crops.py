@@ -26,7 +26,7 @@ class Crop:
     mirrored: bool
 
     @classmethod
-    def draw(cls, video_id: str, number: int) -> "Crop":
+    def draw(cls, video_id: str, number: int) -> Crop:
         rng = np.random.default_rng([int(sha256(video_id.encode()), 16), number])
         return cls(rng.random(), rng.uniform(*SIDES), rng.random(), rng.random(), rng.random() < 0.5)
 

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import av
 import numpy as np
@@ -18,7 +18,6 @@ from nightbridge.features.clock import Clock
 from nightbridge.features.pictures import Display, render
 from nightbridge.features.samplers import spaced
 
-T = TypeVar("T")
 Choice = Callable[[], np.ndarray]  # frame indices in time order, worked out from the video's present timeline
 
 VERSION = 2  # rises whenever some file decodes differently; see `decoded_wrongly`
@@ -72,7 +71,7 @@ class Video:
         shown = np.searchsorted(self.times, seconds + 1e-3, side="right") - 1  # containers round to milliseconds
         return np.maximum(shown, 0)
 
-    def read(self, choose: Choice, convert: Callable[[Iterator[Image.Image]], Iterable[T]]) -> list[T]:
+    def read[T](self, choose: Choice, convert: Callable[[Iterator[Image.Image]], Iterable[T]]) -> list[T]:
         """What `convert` makes of the chosen frames, which it gets one at a time.
 
         One pass is enough unless the packets misled; then the choice is made again from the true timeline.

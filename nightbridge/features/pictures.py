@@ -37,7 +37,7 @@ class Display:
     degrees: int  # anticlockwise
 
     @classmethod
-    def of(cls, frame: av.VideoFrame, pixel_aspect: Fraction | None) -> "Display":
+    def of(cls, frame: av.VideoFrame, pixel_aspect: Fraction | None) -> Display:
         stretch = float(pixel_aspect or 1)
         if stretch < 0 or abs(stretch - 1) < 0.01 or min(frame.width, frame.height) == BENCHMARK_SIDE:
             stretch = 1

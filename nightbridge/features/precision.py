@@ -18,7 +18,7 @@ class Precision:
     reduced: bool
 
     @classmethod
-    def of(cls, device: str = "auto", precision: str = "auto") -> "Precision":
+    def of(cls, device: str = "auto", precision: str = "auto") -> Precision:
         """`auto` takes bfloat16 only where the hardware has it, since emulating it is slower than float32."""
         if precision not in PRECISIONS:
             raise InputError(f"There is no precision named {precision!r}. Choose from {', '.join(PRECISIONS)}.")

@@ -35,7 +35,7 @@ class Store:
         found = [name for name in names if name == encoder or name.startswith(f"{encoder}_")]
         return sorted(found, key=lambda name: (len(name), name))
 
-    def take(self, positions: np.ndarray) -> "Store":
+    def take(self, positions: np.ndarray) -> Store:
         """These videos, in this order, with their captions grouped by video."""
         place = np.full(len(self.videos), -1)
         place[positions] = np.arange(len(positions))
@@ -44,7 +44,7 @@ class Store:
         videos = self.videos.iloc[positions]
         return replace(self, videos=videos.reset_index(drop=True), captions=captions.reset_index(drop=True))
 
-    def select(self, ids: Sequence[str]) -> "Store":
+    def select(self, ids: Sequence[str]) -> Store:
         positions = pd.Index(self.videos["video_id"]).get_indexer(pd.Index(ids))
         if (positions < 0).any():
             raise InputError(
@@ -53,7 +53,7 @@ class Store:
             )
         return self.take(positions)
 
-    def with_labels(self, names: Iterable[str]) -> "Store":
+    def with_labels(self, names: Iterable[str]) -> Store:
         """With `source` and `path` as labels too, where `names` has them: a run may have registered them as such."""
         labels = {LABEL + name: self.videos[name].str.lower() for name in names if name in ("source", "path")}
         return replace(self, videos=self.videos.assign(**labels))
@@ -61,7 +61,7 @@ class Store:
     def rows(self, name: str) -> np.ndarray:
         return (self.captions if name == TEXT else self.videos)["row"].to_numpy()
 
-    def packed(self, names: Iterable[str]) -> "Store":
+    def packed(self, names: Iterable[str]) -> Store:
         """A copy in memory of these arrays' selected rows and nothing else, to send to another machine."""
         return replace(
             self,
@@ -97,7 +97,7 @@ def open_store(folder: Path | str, *, need_captions: bool = True) -> Store:
         snapshot = Snapshot(Path(folder))
         try:
             store = _read(snapshot, need_captions)
-        except (InputError, OSError, ValueError):
+        except InputError, OSError, ValueError:
             if snapshot.is_current():
                 raise
         else:

@@ -106,7 +106,7 @@ def _fill(draft: Draft, key: str, value: str) -> None:
     if key == "try":
         try:
             tries = json.loads(value.strip("`"))
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             tries = value  # rejected later, with the reason
         draft.tries += tries if isinstance(tries, list) else [tries]
     elif key == "hypothesis":

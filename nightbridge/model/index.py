@@ -62,7 +62,7 @@ class Index:
     spans: np.ndarray | None = None  # rows x (start, end) in seconds; None for whole videos
 
     @classmethod
-    def load(cls, path: Path) -> "Index":
+    def load(cls, path: Path) -> Index:
         """Read what `save` wrote."""
         arrays = read_arrays(path)
         spans = np.stack([arrays["start"], arrays["end"]], 1) if "start" in arrays else None

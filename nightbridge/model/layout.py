@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, PositiveInt, ValidationError
 
@@ -20,7 +20,6 @@ DESCRIPTION, WEIGHTS, ENCODERS = "model.json", "weights.safetensors", "encoders.
 CARD, AUDIT, SPLITS = "README.md", "audit.json", "splits.json"
 Scores = dict[str, float | None]
 Signature = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
-Checked = TypeVar("Checked", bound=BaseModel)
 
 
 class Estimate(BaseModel):
@@ -126,7 +125,7 @@ def read_file(folder: Path, name: str) -> dict[str, Any]:
     return read_json(path)
 
 
-def checked(kind: type[Checked], content: Mapping[str, Any], path: Path) -> Checked:
+def checked[Checked: BaseModel](kind: type[Checked], content: Mapping[str, Any], path: Path) -> Checked:
     try:
         return kind.model_validate(content)
     except ValidationError as error:

@@ -135,7 +135,7 @@ class Model(ModelFolder, torch.nn.Module):
         return Store(self.path, videos, pd.DataFrame({"video": [], "row": []}), dict(arrays), self.encoders, {})
 
     @cached_property
-    def _video_encoder(self) -> "VideoEncoder":
+    def _video_encoder(self) -> VideoEncoder:
         from nightbridge.features.encoders.video import VideoEncoder  # slow to import
 
         return VideoEncoder(self.trusted_encoders(), list(self.arrays), str(self.device))

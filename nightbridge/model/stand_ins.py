@@ -133,7 +133,7 @@ def _clusters(captions: np.ndarray, rng: np.random.Generator) -> list[np.ndarray
     for _ in range(_ROUNDS):
         centres = np.stack([captions[members].mean(0) for members in _nearest(captions, centres) if len(members)])
     sizes = np.array([len(members) for members in _nearest(captions, centres)])
-    return _nearest(captions, centres[sizes >= min(FEWEST_A_CLUSTER, sizes.max())])
+    return _nearest(captions, centres[sizes >= min(FEWEST_A_CLUSTER, int(sizes.max()))])
 
 
 def _nearest(captions: np.ndarray, centres: np.ndarray) -> list[np.ndarray]:

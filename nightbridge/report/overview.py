@@ -125,7 +125,7 @@ class Overview:
         return list(dict.fromkeys([*self.shown_metrics, *recorded]))
 
     @cached_property
-    def parameters(self) -> dict[str, "Parameter"]:
+    def parameters(self) -> dict[str, Parameter]:
         from nightbridge.report.parameters import run_parameters  # it parses the families, which `status` does without
 
         return run_parameters(self.record)

@@ -47,7 +47,7 @@ def untrained(trial: Trial) -> str:
     return " No epoch beat the ridge solution that it started from, so that is what was kept."
 
 
-def authorship(family: "Lineage") -> str:
+def authorship(family: Lineage) -> str:
     author = "the LLM" if family.author == "llm" else "the user"
     said = f"{family.name}, version {family.version}, was written by {author}"
     if family.parent:

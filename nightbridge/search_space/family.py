@@ -58,7 +58,7 @@ def evaluate(formula: str, names: Mapping[str, Any]) -> float:
     evaluator = SimpleEval(names=lambda node: _number(names.get(node.id, 0)), functions={"min": min, "max": max})
     try:
         value = float(evaluator.eval(formula, previously_parsed=parse_formula(formula)))
-    except (InvalidExpression, ArithmeticError, TypeError, ValueError):
+    except InvalidExpression, ArithmeticError, TypeError, ValueError:
         return 0.0
     return min(value, _LARGEST) if value > 0 else 0.0
 

@@ -133,7 +133,7 @@ def _takes_span(network: ast.AST) -> bool:
 def _literal(name: str, node: ast.AST) -> Any:
     try:
         value = ast.literal_eval(node)
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         computed = (part for part in ast.walk(node) if isinstance(part, ast.Name | ast.Call | ast.BinOp))
         message = f"{name} must be a literal, with no names, calls or arithmetic: it is read without running the file"
         raise _Mistake(next(computed, node), message) from None

@@ -51,7 +51,7 @@ class Parameter:
             return "|".join(map(spelled, self.choices))
         return f"{self.span[0]:g}..{self.span[1]:g}" + (" log" if self.log else "")
 
-    def widest(self) -> "Parameter":
+    def widest(self) -> Parameter:
         return replace(self, choices=(), span=self.limits) if self.limits else self
 
     def holds(self, value: Value) -> bool:
@@ -99,7 +99,7 @@ class Parameter:
             math.exp(rng.uniform(math.log(low), math.log(high))) if self.log else rng.uniform(low, high)
         )
 
-    def adjusted(self, given: object) -> "Parameter":
+    def adjusted(self, given: object) -> Parameter:
         """This parameter as a study file sets it: one value, a list of values, or {low, high}."""
         widest = self.widest()
         if isinstance(given, Mapping):

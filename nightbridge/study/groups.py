@@ -39,7 +39,8 @@ def find_groups(store: Store, compared: np.ndarray, array: str | None, *, by_id:
         (same_source, "have ids that name a shared source"),
         (cut, "are related by the `source` column"),
     ):
-        news = pairs[listed[pairs[:, 0]] != listed[pairs[:, 1]]]
+        one_group, other_group = listed[pairs].T
+        news = pairs[one_group != other_group]
         if len(news):
             members = np.unique(pairs)
             first, second = (one_line(ids[position], 40) for position in np.sort(news[0]))

@@ -68,9 +68,11 @@ class Screen:
         """Each row's one source. A row that is tied to two groups could leak across folds, so it is barred."""
         rows, sources = (np.concatenate(part) for part in zip(*links, strict=True))
         merged, tied = np.full(count, FREE), sources >= 0
-        np.maximum.at(merged, rows[tied], sources[tied])  # validation comes last, and so prevails
-        torn = self._group_at[merged[rows[tied]]] != self._group_at[sources[tied]]
-        merged[rows[tied][torn]] = BARRED
+        tied_rows, their_sources = rows[tied], sources[tied]
+        np.maximum.at(merged, tied_rows, their_sources)  # validation comes last, and so prevails
+        prevailing = merged[tied_rows]
+        torn = self._group_at[prevailing] != self._group_at[their_sources]
+        merged[tied_rows[torn]] = BARRED
         merged[rows[sources == BARRED]] = BARRED
         return merged
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
@@ -14,7 +14,6 @@ _SECONDS = {"": 1, "s": 1, "sec": 1, "second": 1, "m": 60, "min": 60, "minute": 
 _SECONDS |= {"d": 86400, "day": 86400}
 _BYTES = {"": 1.0, "b": 1.0, "k": 1e3, "kb": 1e3, "m": 1e6, "mb": 1e6, "g": 1e9, "gb": 1e9, "t": 1e12, "tb": 1e12}
 _AMOUNT = r"(\d+(?:\.\d*)?(?:e[+-]?\d+)?|\.\d+) ?([a-z]*) ?"
-Choice = TypeVar("Choice")
 
 
 def _amount(given: object, units: dict[str, Any], example: str) -> float:
@@ -81,7 +80,7 @@ def _listed(given: object) -> object:
 
 Seconds = Annotated[float, BeforeValidator(seconds_of), Field(gt=0, le=1e9)]
 Fraction = Annotated[float, BeforeValidator(fraction_of)]
-Word = Annotated[Choice, BeforeValidator(lowered)]
+type Word[Choice] = Annotated[Choice, BeforeValidator(lowered)]
 Bytes = Annotated[float, BeforeValidator(lambda given: _amount(given, _BYTES, "500MB or 2GB")), Field(gt=0)]
 Names = Annotated[list[str], BeforeValidator(_listed)]
 Paths = Annotated[list[Path], BeforeValidator(lambda given: [given] if isinstance(given, str | Path) else given)]

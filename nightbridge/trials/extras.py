@@ -94,7 +94,7 @@ class ExtraRows:
     tied: np.ndarray
 
     @classmethod
-    def beside(cls, group: ExtraGroup, videos: np.ndarray, key: Hashable) -> "ExtraRows":
+    def beside(cls, group: ExtraGroup, videos: np.ndarray, key: Hashable) -> ExtraRows:
         return cls(group, key, np.flatnonzero(group.source < 0), np.flatnonzero(np.isin(group.source, videos)))
 
     def __len__(self) -> int:

@@ -46,7 +46,7 @@ def blamed_on(family: Family) -> Iterator[None]:
     """Turn what a written family raises into a message with its own lines of the traceback."""
     try:
         yield
-    except (FamilyError, FloatingPointError):
+    except FamilyError, FloatingPointError:
         raise
     except (Exception, SystemExit) as error:
         damages_the_worker = isinstance(error, RuntimeError) and str(error).startswith("CUDA error")

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -22,7 +22,6 @@ CACHE_BYTES = 256 << 20
 FITS_BYTES = 32 << 20
 CPU_RESIDENT_BYTES = 48 << 20  # larger arrays stay memory-mapped, where all workers share them
 GPU_RESIDENT_SHARE = 0.15  # of the card's free memory, for one array
-Cached = TypeVar("Cached")
 
 
 def spread(count: int, limit: int) -> Tensor:
@@ -74,7 +73,7 @@ class Spans:
     def __len__(self) -> int:
         return len(self.video)
 
-    def __getitem__(self, index: Tensor | slice) -> "Spans":
+    def __getitem__(self, index: Tensor | slice) -> Spans:
         return Spans(*(None if part is None else part[index] for part in (self.video, self.bounds, self.cells)))  # type: ignore[arg-type]
 
 
@@ -88,7 +87,7 @@ class FeatureCache:
         self._cache: LRUCache[Hashable, Any] = LRUCache(CACHE_BYTES + pooled_bytes, _bytes_of)
         self._fits: LRUCache[Hashable, Any] = LRUCache(FITS_BYTES, lambda state: _bytes_of(tuple(state.values())))
 
-    def cached(self, key: Hashable, compute: Callable[[], Cached]) -> Cached:
+    def cached[Cached](self, key: Hashable, compute: Callable[[], Cached]) -> Cached:
         """A tensor, or a tuple of tensors, that callers must not change."""
         return _look_up(self._cache, key, compute)
 
@@ -170,7 +169,7 @@ class FeatureCache:
         return parts[0] if len(parts) == 1 else torch.cat(parts, -1)
 
 
-def _look_up(cache: LRUCache[Hashable, Any], key: Hashable, compute: Callable[[], Cached]) -> Cached:
+def _look_up[Cached](cache: LRUCache[Hashable, Any], key: Hashable, compute: Callable[[], Cached]) -> Cached:
     if key in cache:
         return cache[key]
     value = compute()

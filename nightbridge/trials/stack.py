@@ -48,7 +48,7 @@ class Member:
         if self.trainer.steps * sum(ones.numel() for _, ones in self._dropouts) > MAX_MASK_VALUES:
             raise CannotStack("it is not small")
 
-    def computes_like(self, other: "Member") -> bool:
+    def computes_like(self, other: Member) -> bool:
         return self.trainer.steps == other.trainer.steps and torch.equal(self._sample_outputs, other._sample_outputs)
 
     def plan_epoch(self, epoch: int) -> list[Tensors]:

@@ -76,7 +76,7 @@ class Translator:
             vectors = self.vectors(training_set.spans[videos])
             self.bank_offsets = balanced_offsets(self.bank, vectors, owner[:, None] == videos, config["beta"])
 
-    def clip_alone(self, training_set: TrainingSet) -> "Translator":
+    def clip_alone(self, training_set: TrainingSet) -> Translator:
         """A fused model without its translator: the same appearance branch, bank and prior."""
         alone = copy.copy(self)
         alone.branches, alone.weights = self.branches[1:], self.weights[1:]
@@ -149,7 +149,7 @@ class Translator:
             self.bank, self.bank_offsets = tensors["bank"].float(), tensors["bank_offsets"]
         self.span_prior = tensors.get("span_prior")
 
-    def load(self, weights: bytes) -> "Translator":
+    def load(self, weights: bytes) -> Translator:
         self.restore(safetensors.torch.load(weights))
         return self
 

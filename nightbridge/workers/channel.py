@@ -11,7 +11,7 @@ import struct
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Annotated, Any, TypeVar, overload
+from typing import Annotated, Any, overload
 
 import msgspec
 import numpy as np
@@ -26,7 +26,6 @@ _TICK_SECONDS = 0.5
 
 _Numbers = Annotated[str, msgspec.Meta(pattern=r"^[<>|][biufc][0-9]{1,2}\Z")]
 _Table = list[tuple[_Numbers, list[Annotated[int, msgspec.Meta(ge=0)]]]]
-T = TypeVar("T")
 
 
 class ChannelError(Exception):
@@ -73,7 +72,7 @@ class Channel:
         self.max_bytes = max_bytes
 
     @classmethod
-    def pair(cls, max_bytes: int = MAX_BYTES) -> tuple["Channel", "Channel"]:
+    def pair(cls, max_bytes: int = MAX_BYTES) -> tuple[Channel, Channel]:
         """Two connected ends. Give one's `fileno()` to a subprocess in `pass_fds`, and then `release()` it."""
         near, far = socket.socketpair()
         return cls(near, max_bytes), cls(far, max_bytes)
@@ -100,7 +99,7 @@ class Channel:
             self._transfer(self._socket.send, _bytes_of(np.ascontiguousarray(array)), deadline)
 
     @overload
-    def receive(self, expected: type[T], timeout: float | None = None) -> T: ...
+    def receive[T](self, expected: type[T], timeout: float | None = None) -> T: ...
     @overload
     def receive(self, expected: Any = Any, timeout: float | None = None) -> Any: ...
     def receive(self, expected: Any = Any, timeout: float | None = None) -> Any:

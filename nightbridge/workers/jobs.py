@@ -123,7 +123,7 @@ class JobHandler:
     def _side_by_side(self, jobs: list[messages.Trial]) -> dict[int, Result]:
         began, trainings = awake.now(), [self._training(job, self._validation) for job in jobs]
         progress = run_together(trainings, [job.limits for job in jobs], self._validation.score)
-        results = list(map(self._outcome, jobs, trainings, progress))
+        results = list(map(self._outcome, jobs, trainings, progress, strict=True))
         seconds_an_epoch = (awake.now() - began) / sum(each.epoch for each in progress)
         return {
             job.number: msgspec.structs.replace(result, seconds=own.epoch * seconds_an_epoch)

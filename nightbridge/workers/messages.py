@@ -34,7 +34,7 @@ class Load(_Job, frozen=True):
     slot: int = 0  # the worker's place in the pool, by which workers share out the cards
 
     @classmethod
-    def of(cls, folder: object, splits: Mapping[str, list[str]], registration: Registration) -> "Load":
+    def of(cls, folder: object, splits: Mapping[str, list[str]], registration: Registration) -> Load:
         """The test split is left out."""
         return cls(str(folder), {name: ids for name, ids in splits.items() if name != "test"}, registration)
 
@@ -68,7 +68,7 @@ class FamilySource(Struct, frozen=True):
     trusted: bool
 
     @classmethod
-    def of(cls, family: Family) -> "FamilySource | None":
+    def of(cls, family: Family) -> FamilySource | None:
         """None for a built-in family."""
         return None if family.is_built_in else cls(family.name, family.source, family.author, family.trusted)
 

@@ -31,7 +31,7 @@ def _join(address: str) -> Any:
     try:
         import ray
     except ImportError:
-        raise InputError("--ray needs Ray: pip install 'nightbridge[ray]'.") from None
+        raise InputError("--ray needs Ray. On Python 3.14, run pip install '.[ray]' in the checkout.") from None
     if ":" not in address:
         raise InputError("--ray takes the head node's address as HOST:PORT, as `ray start --head` prints it.")
     try:
@@ -59,7 +59,7 @@ class _Trials:
 class RayWorker:
     """An actor, which is started by its first job."""
 
-    def __init__(self, executor: "RayExecutor") -> None:
+    def __init__(self, executor: RayExecutor) -> None:
         self._executor, self._ray = executor, executor.ray
         self._actor: Any = None
         self._closed = False

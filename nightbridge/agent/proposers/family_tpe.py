@@ -42,7 +42,7 @@ class _Sampler(TPESampler):
 
 
 class _Shared(dict[str, BaseDistribution]):
-    def __deepcopy__(self, memo: object) -> "_Shared":  # Optuna would copy every distribution for every trial
+    def __deepcopy__(self, memo: object) -> _Shared:  # Optuna would copy every distribution for every trial
         return self
 
 

@@ -66,7 +66,7 @@ class MomentTask:
         )
         return found
 
-    def gallery(self, videos: np.ndarray, *, rough: bool = False) -> "MomentGallery":
+    def gallery(self, videos: np.ndarray, *, rough: bool = False) -> MomentGallery:
         return MomentGallery(self, videos)
 
     def references(self, training_set: TrainingSet, gallery: Gallery, clip: dict[str, Embedded]) -> dict[str, Embedded]:

@@ -39,7 +39,7 @@ class VideoTask:
         captions, owner = captions_of(store.captions["video"].to_numpy(), videos, len(store.videos))
         return TrainingSet(self._features, key, self._features.whole(videos), captions, owner)
 
-    def gallery(self, videos: np.ndarray, *, rough: bool = False) -> "VideoGallery":
+    def gallery(self, videos: np.ndarray, *, rough: bool = False) -> VideoGallery:
         order = np.random.default_rng(0).permutation(len(videos))
         described = self.training_set(videos[order])
         if rough and direction_of(self._protocol.objective) == "t2v":

@@ -60,7 +60,7 @@ def read_caption_file(path: Path, named: dict[str, str], split: str) -> list[Cap
     """One for most files, and one for each sheet of a workbook. The arguments are those of `open_file`."""
     try:
         return [_read(path, content, named) for content in open_file(path, named, split)]
-    except (RecursionError, TooDeep):
+    except RecursionError, TooDeep:
         raise InputError(
             f"{path} is nested too deeply: the limit is {MAX_DEPTH} levels. Use a plain list of objects."
         ) from None
@@ -148,7 +148,7 @@ def _with_listed_captions(rows: pd.DataFrame) -> pd.DataFrame:
         return rows
     try:
         lists = [[str(caption) for caption in ast.literal_eval(cell or "[]")] for cell in rows["caption"]]
-    except (ValueError, SyntaxError, MemoryError):
+    except ValueError, SyntaxError, MemoryError:
         return rows
     return rows.assign(caption=pd.Series(lists, rows.index, object)).explode("caption")
 

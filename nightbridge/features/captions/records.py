@@ -28,7 +28,7 @@ class RecordReader:
             self._queries = max(self._queries, place - 1)
             try:
                 found = self._rows(record, {}, "", 0)
-            except (TypeError, ValueError):
+            except TypeError, ValueError:
                 bad.append(
                     f"entry {place}: expected an object with an id and a caption, or with a list of captions and as "
                     "many [start, end] timestamps"

@@ -47,7 +47,7 @@ class QueryEncoder:
         return np.stack([tower.encode(tokens) for tokens in tokenized])
 
     @cached_property
-    def _clip(self) -> "Clip":
+    def _clip(self) -> Clip:
         from nightbridge.features.encoders.clip import Clip
         from nightbridge.features.precision import Precision
 
@@ -72,11 +72,11 @@ class QueryEncoder:
         return tower
 
 
-def _agrees(tower: TextTower, clip: "Clip") -> bool:
+def _agrees(tower: TextTower, clip: Clip) -> bool:
     expected = clip.encode_text(_PROBES)
     try:
         vectors = np.stack([tower.encode(tower.tokenize(text)) for text in _PROBES])
-    except (KeyError, ValueError):  # its blocks have other weights
+    except KeyError, ValueError:  # its blocks have other weights
         return False
     return bool(np.abs(vectors - expected).max() <= 1e-4 * np.abs(expected).max())
 

@@ -40,7 +40,7 @@ class TextTower:
         self.context = len(arrays["positional_embedding"])
 
     @classmethod
-    def copied_from(cls, clip: "Clip") -> "TextTower | None":
+    def copied_from(cls, clip: Clip) -> TextTower | None:
         """None for another kind of tower or tokenizer. The caller still has to compare the copy's results."""
         import open_clip
         import torch
@@ -71,12 +71,12 @@ class TextTower:
         return cls(arrays)
 
     @classmethod
-    def load(cls, path: Path) -> "TextTower | None":
+    def load(cls, path: Path) -> TextTower | None:
         """None if the file is missing or damaged."""
         try:
             arrays = safetensors.numpy.load_file(path)
             intact = arrays.pop("checksum").item() == _checksum(arrays)
-        except (OSError, safetensors.SafetensorError, KeyError):
+        except OSError, safetensors.SafetensorError, KeyError:
             return None
         return cls(arrays) if intact else None
 

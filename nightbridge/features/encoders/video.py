@@ -39,7 +39,7 @@ class Prepared:
     pixels: list[torch.Tensor]  # the first frame of each pair, for CLIP
 
     @classmethod
-    def of(cls, frames: Sequence[Shrunk]) -> "Prepared":
+    def of(cls, frames: Sequence[Shrunk]) -> Prepared:
         return cls([small for small, _ in frames], [pixels for _, pixels in frames if pixels is not None])
 
 

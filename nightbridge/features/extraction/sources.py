@@ -118,7 +118,7 @@ def _is_reached_by_link(root: Path, path: Path) -> bool:
 def _inode(path: Path) -> tuple[int, int] | None:
     try:
         status = path.stat()
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return None
     return (status.st_dev, status.st_ino) if status.st_ino else None
 
@@ -127,7 +127,7 @@ def describe_file(path: Path, split: str = "", known: tuple[str, int] = ("", 0))
     """`known` is a stamp and the `seen` at which it was taken. It spares reading a file that has not changed."""
     try:
         status = path.stat()
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return File(path, "", 0, split)
     seen = int(hashes([f"{status.st_size} {status.st_mtime_ns}"])[0])
     return File(path, known[0] if known[0] and known[1] == seen else stamp(path), seen, split)

@@ -166,7 +166,7 @@ class Contents:
             known = pd.Series(encoded["row"].to_numpy(int), hashes(encoded["caption"]))
         return known[~known.index.duplicated()].reindex(wanted, fill_value=-1).to_numpy()
 
-    def start_from(self, other: "Contents", clip: dict[str, Any]) -> None:
+    def start_from(self, other: Contents, clip: dict[str, Any]) -> None:
         """Become a copy of `other` that is to have another CLIP, and so lacks all that CLIP made."""
         other.load()
         assert other.settings

@@ -108,7 +108,7 @@ def _read(path: Path) -> _Note | None:
     try:
         with np.load(path) as saved:
             return _Note(path, saved["keys"], saved["marks"], saved["version"])
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile):
+    except OSError, ValueError, EOFError, zipfile.BadZipFile:
         return None
 
 

@@ -59,7 +59,7 @@ class LocalModel:
             )
         except errors.GatedRepoError:
             error = f"{self._name} is gated. Accept its terms on the Hugging Face Hub, then run `hf auth login`"
-        except (errors.HfHubHTTPError, errors.HFValidationError):
+        except errors.HfHubHTTPError, errors.HFValidationError:
             error = f"{one_line(self._name)} is neither a folder nor a model on the Hugging Face Hub. {_EXAMPLE}"
         except errors.LocalEntryNotFoundError:
             fault = Fault.UNREACHABLE

@@ -100,7 +100,7 @@ def _object(content: bytes | str) -> dict[str, Any]:
     """The JSON object that this is, alone or as the first of a list; otherwise an empty one."""
     try:
         found = json.loads(content)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return {}
     if isinstance(found, list) and found:
         found = found[0]

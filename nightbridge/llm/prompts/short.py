@@ -60,7 +60,8 @@ def _other_values(parameter: Parameter, config: Config) -> Parameter:
     """A list without the present value. A tiny model would copy that one, or write a number that never ends."""
     values = parameter.choices
     if parameter.span:
-        grid = (np.geomspace if parameter.log else np.linspace)(*parameter.span, GRID_POINTS)
+        low, high = parameter.span
+        grid = np.geomspace(low, high, GRID_POINTS) if parameter.log else np.linspace(low, high, GRID_POINTS)
         values = tuple(dict.fromkeys(parameter.nearest(float(value)) for value in grid))
     others = tuple(value for value in values if value != config.get(parameter.name))
     return replace(parameter, choices=others or values, span=None)

@@ -81,7 +81,7 @@ class _Group(NamedTuple):
     weight: float
 
     @classmethod
-    def of(cls, extra: Extra) -> "_Group":
+    def of(cls, extra: Extra) -> _Group:
         frames = extra.frames
         return cls(
             extra.tokens.__getitem__, lambda rows: None if frames is None else frames[rows], extra.targets, extra.weight

@@ -33,7 +33,7 @@ def unavailable() -> str | None:
         return "this kernel offers no Landlock, which needs Linux 5.13 or later with `landlock` in its `lsm=` list"
     try:
         import pyseccomp
-    except (RuntimeError, OSError):
+    except RuntimeError, OSError:
         return "libseccomp is not installed (the package is libseccomp2 or libseccomp)"
     if pyseccomp.get_api() < 2:
         return "this kernel offers no seccomp filters"
@@ -53,7 +53,7 @@ def usage(pid: int) -> Usage | None:
         lines = Path(f"/proc/{pid}/status").read_bytes().split(b"\n")[1:]  # the first is a name of its own choosing
         fields = {name: value.split() for name, _, value in (line.partition(b":") for line in lines)}
         kilobytes = sum(int(fields[name][0]) for name in (b"RssAnon", b"RssShmem", b"VmPTE", b"VmSwap"))
-    except (OSError, KeyError):
+    except OSError, KeyError:
         return None
     return Usage(1024 * kilobytes, int(fields[b"Threads"][0]))
 

@@ -57,7 +57,7 @@ class Sandbox:
             child = self._template.fork(request)
         try:
             child.watch(child.channel.receive(int, START_SECONDS))
-        except (ChannelError, TimeoutError):
+        except ChannelError, TimeoutError:
             child.watch(0)
             raise InputError(f"The sandbox could not be set up: {child.cause()}") from None
         return child
@@ -104,7 +104,7 @@ class _Template:
                 socket.send_fds(self._descriptors, [b"."], [far.fileno(), far_output])
                 self._requests.send(request, START_SECONDS)
                 pid = self._requests.receive(int, START_SECONDS)
-        except (ChannelError, OSError):
+        except ChannelError, OSError:
             near.close()
             os.close(output)
             words = self._last_words()
@@ -128,7 +128,7 @@ class _Template:
             with self._turn:
                 self._requests.send(Reap(pid), START_SECONDS)
                 return self._requests.receive(int, START_SECONDS)
-        except (ChannelError, TimeoutError):
+        except ChannelError, TimeoutError:
             self.close()
             return -signal.SIGKILL
 
