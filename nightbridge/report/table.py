@@ -97,7 +97,7 @@ def flat_rows(entries: Sequence[Entry]) -> tuple[list[str], list[list[Any]]]:
     return columns, [list(map(row.get, columns)) for row in merged]
 
 
-def trials_frame(run: Path | str) -> pd.DataFrame:
+def trials_frame(run: Path | str) -> "pd.DataFrame":  # noqa: UP037 (`inspect.signature` would look for `pd`)
     """Every trial, best first, with the columns of `leaderboard --all --format csv`."""
     import pandas as pd
 

@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
@@ -106,7 +106,7 @@ class LLM(Section):
         return given | {"base_url": gateway}
 
     @model_validator(mode="after")
-    def _code_needs_a_server(self) -> LLM:
+    def _code_needs_a_server(self) -> Self:
         if self.code and self.is_local:
             raise ValueError("a local: model replies in JSON alone, so it cannot write code. Serve it, as with Ollama")
         return self

@@ -1,10 +1,13 @@
 import ast
+import inspect
 import re
 import subprocess
 import sys
 import tomllib
 from importlib.metadata import packages_distributions
 from pathlib import Path
+
+import nightbridge
 
 ROOT = Path(__file__).parents[2]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
@@ -47,3 +50,8 @@ def test_the_command_line_and_the_functions_without_tensors_import_no_torch():
     names = ("init", "run", "stop", "queue", "status", "leaderboard", "ablate", "compare", "export", "doctor")
     code = f"import sys, nightbridge.cli; nightbridge.cli.build(); from nightbridge import {', '.join(names)}"
     subprocess.run([sys.executable, "-c", f"{code}; assert 'torch' not in sys.modules"], check=True)
+
+
+def test_no_public_signature_names_what_is_not_imported():
+    functions = [getattr(nightbridge, name) for name in nightbridge.__all__ if name != "InputError"]
+    assert all(inspect.signature(function).parameters for function in functions)
