@@ -3,7 +3,8 @@ PYTHON ?= $(shell command -v python$$(cat .python-version) || echo python3)
 BIN := .venv/bin
 LOWEST := .venv/lowest
 # Many tests wait for a process, so three fill two cores. Threads of their own would only get in each other's way.
-PARALLEL := OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= PYTEST_ADDOPTS="-n 3 --dist loadfile $(PYTEST_ADDOPTS)"
+# xdist would start the files with the fewest tests last, and those are the slowest.
+PARALLEL := OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= PYTEST_ADDOPTS="-n 3 --dist loadfile --no-loadscope-reorder $(PYTEST_ADDOPTS)"
 
 .PHONY: demo test test-lowest lint
 
